@@ -1,11 +1,13 @@
 """The real command with real workers: the same records whatever happens, and nothing left behind."""
 
+import os
 import random
 import resource
 import signal
 import site
 import time
 import venv
+from pathlib import Path
 
 import psutil
 import pytest
@@ -77,6 +79,21 @@ def test_two_workers_from_an_awkward_path_give_the_same_bytes(job, tmp_path, len
     assert "lenses 6,000/6,000" in finish(process)
     assert shards(out) == job[1]
     assert_gone(workers)
+
+
+@pytest.mark.parametrize("mode", ["multi_processing", "multi_threading"])
+def test_a_local_run_listens_only_where_its_own_user_can_reach(job, tmp_path, mode):
+    (temporary := tmp_path / ("long" * 30 if mode == "multi_threading" else "é%20")).mkdir()
+    flag, environment = f"--direct_running_mode={mode}", os.environ | {"TMPDIR": str(temporary)}
+    process, workers = under_way(job[0], tmp_path / "out", flag, env=environment)
+    try:
+        driver = psutil.Process(process.pid)
+        assert not [found for each in (driver, *workers) for found in each.net_connections("inet")]
+        (folder,) = {Path(found.laddr).parent for found in driver.net_connections("unix") if found.laddr}
+        assert folder.stat().st_mode & 0o777 == 0o700
+    finally:
+        finish(process)
+    assert shards(tmp_path / "out") == job[1] and not folder.exists()
 
 
 def test_a_killed_worker_ends_the_run(job, tmp_path, lensmill):

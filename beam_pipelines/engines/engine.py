@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, Self
 
+from beam_pipelines.engines.allowance import default_worker_count
 from beam_pipelines.engines.worker import ignore_lost_connections
-from beam_pipelines.engines.workers import Workers, default_worker_count
+from beam_pipelines.engines.workers import Workers
 from beam_pipelines.flags.main import LensFlags
 from beam_pipelines.flags.parsing import Flags
 from beam_pipelines.terminal import say
@@ -152,7 +153,7 @@ class Engine:
         from beam_pipelines.engines import dataflow, local, portable
 
         if self._runner in _LOCAL_RUNNERS:
-            return local.local_runner(self._options, self._workers)
+            return local.local_runner(self._options, self._workers, self._resources)
         if self._runner in _PORTABLE_RUNNERS:
             portable.prepare(self._options, self._runner == "flink", self._workers, self._resources)
         if self.detaches:

@@ -4,17 +4,26 @@ Beam's `DirectRunner` would first try to download Prism. Its own worker processe
 options, cannot start from a path with a space, and hang the job when one dies.
 """
 
-from collections.abc import Callable
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import count
+from types import SimpleNamespace
 from typing import Any, ClassVar
+from unittest.mock import patch
+from urllib.parse import quote
 
+import grpc
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
 from apache_beam.runners.portability.fn_api_runner.worker_handlers import GrpcWorkerHandler, WorkerHandler
 from apache_beam.transforms.environments import Environment
 
 from beam_pipelines.engines.workers import Workers
 
 _URN = "lensmill:environment:local_workers:v1"
+_LONGEST_SOCKET_FOLDER = 70
+"""Bytes. The whole path of a socket may have 103 on macOS."""
 
 
 @Environment.register_urn(_URN, bytes)
@@ -46,8 +55,34 @@ class _LocalHandler(GrpcWorkerHandler):
         """A worker ends by itself when its connection closes."""
 
 
-def local_runner(options: PipelineOptions, workers: Workers | None) -> FnApiRunner:
+@contextlib.contextmanager
+def _private_sockets() -> Iterator[None]:
+    """Has the runner listen on Unix sockets in a folder that only this user can enter.
+
+    It would listen on every interface with no authentication, and it unpickles what it is sent.
+    """
+    is_short = len(tempfile.gettempdir().encode()) <= _LONGEST_SOCKET_FOLDER
+    with tempfile.TemporaryDirectory(prefix="lensmill-", dir=None if is_short else "/tmp") as folder:
+        addresses = (f"unix:{quote(folder)}/{number}" for number in count())
+
+        def server(*arguments: Any, **options: Any) -> Any:
+            made, address = grpc.server(*arguments, **options), next(addresses)
+            made.add_insecure_port(address)
+            made.add_insecure_port = lambda _: address
+            return made
+
+        with (
+            patch.object(worker_handlers, "grpc", SimpleNamespace(server=server)),
+            patch.object(GrpcWorkerHandler, "port_from_worker", lambda _, address: address),
+        ):
+            yield
+
+
+def local_runner(
+    options: PipelineOptions, workers: Workers | None, resources: contextlib.ExitStack
+) -> FnApiRunner:
     """A runner that deals its bundles to `workers`, or runs them in this process."""
+    resources.enter_context(_private_sockets())
     if workers is None:
         return FnApiRunner()
     for_workers = options.get_all_options(drop_default=True)

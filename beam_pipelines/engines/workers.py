@@ -13,15 +13,7 @@ from typing import Any, TextIO
 from lensmill import errors
 from lensmill.errors import JobError, LensmillError
 
-_BYTES_PER_WORKER = 2**30
 _ENVIRONMENT = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1", "no_grpc_proxy": "localhost"}
-
-
-def default_worker_count() -> int:
-    """A worker for each core that this process may use, as far as there is a gibibyte for each."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return max(1, min(cores, memory // _BYTES_PER_WORKER))
 
 
 class Workers:
