@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 from beam_pipelines.engines.worker import collect_garbage_seldom
 from beam_pipelines.terminal import printable
 from lensmill.errors import JobError, LensmillError, SettingsError
+from lensmill.version import VERSION
 
 
 class Command(NamedTuple):
@@ -95,9 +96,7 @@ def _dispatch(arguments: list[str]) -> int:
         print(_overview(group))
         return 0 if arguments else 2
     if arguments[0] == "--version":
-        from importlib.metadata import version
-
-        print(f"lensmill {version('lensmill')}")
+        print(f"lensmill {VERSION}")
         return 0
 
     from beam_pipelines.flags.parsing import JobFlags, parse_flags

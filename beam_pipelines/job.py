@@ -10,7 +10,7 @@ from beam_pipelines.engines.engine import Engine
 from beam_pipelines.progress import Display, Meter
 from beam_pipelines.terminal import plural, say
 from lensmill import storage
-from lensmill.datasets.claim import claim, clear, locked
+from lensmill.datasets.claim import claim, give_up, locked
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.output import Output
 from lensmill.errors import JobError, LensmillError
@@ -20,10 +20,10 @@ _NOUNS = {"lens": "lens", "galaxy": "galaxy", "kappa": "map", "deflection": "def
 
 
 @contextlib.contextmanager
-def claimed(output: Output, overwrite: bool) -> Iterator[None]:
+def claimed(output: Output, overwrite: bool, repair: bool) -> Iterator[None]:
     """Holds the output's folder for this job."""
     with locked(output):
-        claim(output, overwrite=overwrite)
+        claim(output, overwrite=overwrite, repair=repair)
         yield
 
 
@@ -31,7 +31,7 @@ def execute(
     engine: Engine, build: Callable[[Any], object], outputs: Sequence[Output], meters: Sequence[Meter]
 ) -> None:
     """Runs the pipeline that writes `outputs`, the first of which is claimed and is the job's result."""
-    if outputs[0].is_complete():
+    if outputs[0].is_complete() and not any(storage.exists(each.job_file) for each in outputs):
         say(f"{outputs[0].root} is finished already.")
         return
     _tidy(outputs)
@@ -45,7 +45,7 @@ def execute(
         with contextlib.suppress(LensmillError):
             _tidy(outputs)
             if isinstance(error, LensmillError) and not isinstance(error, JobError):
-                _release_unused(outputs)
+                _give_up(outputs)
         raise
 
 
@@ -53,18 +53,16 @@ def _tidy(outputs: Sequence[Output]) -> None:
     """Frees the space of a failed attempt. On an object store, with no lock, it may be a live twin's."""
     for output in outputs:
         if not storage.is_remote(output.root):
-            storage.remove_tree(output.scratch)
+            output.remove_scratch()
             output.remove_drafts()
 
 
-def _release_unused(outputs: Sequence[Output]) -> None:
-    """Gives up folders with no finished shard, so that the corrected command needs no --overwrite."""
+def _give_up(outputs: Sequence[Output]) -> None:
     for output in reversed(outputs):
-        if storage.exists(output.job_file) and not any(output.receipt_paths()) and not output.manifests():
-            clear(output)
-            if output is not outputs[0]:
-                storage.remove_if_empty(output.root)
-                storage.remove_if_empty(storage.parent_of(output.root))
+        give_up(output)
+        if output is not outputs[0]:
+            storage.remove_if_empty(output.root)
+            storage.remove_if_empty(storage.parent_of(output.root))
 
 
 def summarise(output: Output, engine: Engine) -> None:

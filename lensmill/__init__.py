@@ -7,6 +7,8 @@ that the command line starts without NumPy.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lensmill.version import VERSION
+
 if TYPE_CHECKING:
     from lensmill import load
     from lensmill.converters.examples import write_examples
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from lensmill.records.survey import SurveyImage
     from lensmill.simulation.regenerate import regenerate
 
+__version__ = VERSION
 __all__ = [
     "Deflection",
     "Galaxy",

@@ -16,6 +16,8 @@ from lensmill import storage
 from lensmill.errors import SettingsError
 from lensmill.limits import MAX_COUNT, MAX_PARENTS, MAX_PIXELS, MAX_SHARDS
 
+REPAIR = "Check every checksum first, and make again whatever is damaged."
+
 
 @dataclass(frozen=True)
 class Positional:

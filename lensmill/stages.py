@@ -6,7 +6,17 @@ from lensmill.datasets.splits import Splits
 from lensmill.galaxies.settings import CosmosGalaxies, GalaxyAugmentation
 from lensmill.kappa.settings import KappaAugmentation, KappaFov, MapFiles, Redshifts
 from lensmill.optics.convention import Convention
-from lensmill.settings import Compression, Count, FileCount, Location, NonNegative, Seed, Settings, ShardSize
+from lensmill.settings import (
+    REPAIR,
+    Compression,
+    Count,
+    FileCount,
+    Location,
+    NonNegative,
+    Seed,
+    Settings,
+    ShardSize,
+)
 from lensmill.simulation.settings import Selection
 
 
@@ -74,3 +84,4 @@ class WriteDatasetSettings(Settings):
         None, description="Without a plan: how many files; one a bundle if unset."
     )
     overwrite: bool = Field(False, description="Replace the files that lensmill wrote there before.")
+    repair: bool = Field(False, description=REPAIR)

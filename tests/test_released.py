@@ -6,9 +6,9 @@ import zipfile
 import pytest
 
 from lensmill import read_dataset
-from lensmill.datasets.manifest import FORMAT_VERSION
 from lensmill.records.kinds import KINDS
 from lensmill.records.layout import FORMATS
+from lensmill.version import FORMAT_VERSION
 from tests.released.datasets import contents
 from tests.released.interface import PINNED, interface
 from tests.support import manifest

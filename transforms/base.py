@@ -85,20 +85,36 @@ def map_records(
     ).with_output_types(hint)
 
 
+class Start(beam.DoFn):
+    """The step of a `Once`. A sink that is applied later may add `preparations`, which are done first."""
+
+    def __init__(self, function: Callable[..., Any], resumes: str | None) -> None:
+        self.resumes = resumes
+        self.preparations: list[Callable[[], None]] = []
+        self._function = function
+
+    def process(self, _, *lists):  # type: ignore[no-untyped-def]  # Beam misreads a hint on `*lists`.
+        for prepare in self.preparations:
+            prepare()
+        return self._function(*lists)
+
+
 class Once(beam.PTransform):
     """Calls `function` once, with each collection of `after` as a list, when all are complete.
 
-    The result is what `function` yields. The collections must be small.
+    The result is what `function` yields. The collections must be small. Give `resumed` if the steps that
+    follow leave out what is finished there.
     """
 
-    def __init__(self, function: Callable[..., Any], *after: beam.PCollection) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *after: beam.PCollection, resumed: Output | None = None
+    ) -> None:
         super().__init__()
-        self._function = function
+        self._start = Start(function, resumed.root if resumed else None)
         self._after = after
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
-        function = self._function
-        call = beam.FlatMap(lambda _, *lists: function(*lists), *map(beam.pvalue.AsList, self._after))
+        call = beam.ParDo(self._start, *map(beam.pvalue.AsList, self._after))
         return start | beam.Impulse() | "Call" >> call.with_output_types(Any)
 
 
@@ -108,8 +124,10 @@ class Spread(Once):
     Unlike `Reshuffle`, numbering them lets the local runner deal them in turn, and so evenly.
     """
 
-    def __init__(self, make_tasks: Callable[..., Any], *after: beam.PCollection) -> None:
-        super().__init__(lambda *lists: enumerate(make_tasks(*lists)), *after)
+    def __init__(
+        self, make_tasks: Callable[..., Any], *after: beam.PCollection, resumed: Output | None = None
+    ) -> None:
+        super().__init__(lambda *lists: enumerate(make_tasks(*lists)), *after, resumed=resumed)
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
         numbered = super().expand(start)
@@ -119,6 +137,15 @@ class Spread(Once):
             | beam.GroupByKey()
             | "Tasks" >> beam.FlatMap(lambda group: group[1]).with_output_types(Any)
         )
+
+
+def _require_path(element: object, source: str) -> tuple[()]:
+    if not isinstance(element, str | None):
+        raise InputError(
+            f"{source} makes its own records, so it would discard the {type(element).__name__} that it was "
+            "given. Apply it to the pipeline, or to the paths from a step that it must wait for"
+        )
+    return ()
 
 
 class _Produce(beam.DoFn):
@@ -142,8 +169,8 @@ class _Produce(beam.DoFn):
 class SourceTransform(beam.PTransform):
     """A root transform whose elements carry slots, for `WriteDataset(output, plan=source.plan)`.
 
-    With `resume=output`, shards that are finished there are not made again. Applied to a small collection, it
-    starts once that collection is complete.
+    With `resume=output`, shards that are finished there are not made again. Applied to the paths that
+    another step gives, it starts once that step is complete.
     """
 
     def __init__(
@@ -170,10 +197,17 @@ class SourceTransform(beam.PTransform):
         return displayed(self._settings)
 
     def expand(self, upstream: Any) -> beam.PCollection:
-        source, plan = self._source, self.plan
-        resumed = None if self._resume is None else Output.at(self._resume, plan)
-        kind = source.kind or RawRecord
+        kind = self._source.kind or RawRecord
         hint = beam.typehints.Union[kind, Rejection] if self._keep_rejections else kind
-        produce = beam.ParDo(_Produce(source, plan, resumed, self._keep_rejections)).with_output_types(hint)
-        after = [upstream] if isinstance(upstream, beam.PCollection) else []
-        return upstream.pipeline | Spread(lambda *_: source.tasks(plan), *after) | "Produce" >> produce
+        produce = beam.ParDo(_Produce(self._source, self.plan, self._resumed, self._keep_rejections))
+        return self._tasks(upstream) | "Produce" >> produce.with_output_types(hint)
+
+    @property
+    def _resumed(self) -> Output | None:
+        return None if self._resume is None else Output.at(self._resume, self.plan)
+
+    def _tasks(self, upstream: Any) -> beam.PCollection:
+        source, plan, after = self._source, self.plan, []
+        if isinstance(upstream, beam.PCollection):
+            after.append(upstream | "Wait" >> beam.FlatMap(_require_path, type(self).__name__))
+        return upstream.pipeline | Spread(lambda *_: source.tasks(plan), *after, resumed=self._resumed)

@@ -1,7 +1,8 @@
 """The converters. Each is a root transform that reads, converts and writes, and gives the finished folder."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Self
 from uuid import uuid4
 
 import apache_beam as beam
@@ -16,38 +17,56 @@ from lensmill.converters.hdf5 import Hdf5Converter
 from lensmill.converters.imagenet import ImagenetConverter
 from lensmill.converters.npz import NpzConverter
 from lensmill.converters.pyramid import PyramidConverter
-from lensmill.datasets.claim import claim
+from lensmill.datasets.claim import check, claim
+from lensmill.datasets.mending import is_whole
 from lensmill.storage.paths import PathLike
 from transforms.base import Configured, Once, Spread, count
-from transforms.shuffle import RunShuffle
+from transforms.shuffle import GatherShards, ScatterRuns
 
 Paths = PathLike | Sequence[PathLike]
 
 
 class Convert(Configured[Any]):
-    """Wires a converter. Making it lists the inputs, and applying it claims the folder."""
+    """Wires a converter. Making it lists the inputs, and applying it checks the folder."""
 
     def __init__(self, converter: Converter[Any]) -> None:
         super().__init__(converter.settings)
         self._conversion = Conversion(converter)
         self._items = converter.items
+        self._is_claimed = False
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
-        conversion = self._conversion
-        claim(conversion.output, overwrite=self.settings.overwrite)
-        written = [] if conversion.output.is_complete() else [self._write(start.pipeline)]
-        folders = start | "Finish" >> Once(lambda *_: conversion.finish(), *written)
+        conversion, overwrite, repair = self._conversion, self.settings.overwrite, self.settings.repair
+        claimed, written = [], []
+        if not self._is_claimed:
+            check(conversion.output, overwrite=overwrite)
+            take_folder = partial(claim, conversion.output, overwrite=overwrite, repair=repair)
+            claimed.append(start | "Claim" >> Once(take_folder))
+        if overwrite or repair or not is_whole(conversion.output):
+            written.append(self._write(start.pipeline, claimed))
+        folders = start | "Finish" >> Once(lambda *_: conversion.finish(), *claimed, *written)
         folders.element_type = str
         return folders
 
-    def _write(self, pipeline: beam.Pipeline) -> beam.PCollection:
+    def _claimed(self) -> Self:
+        """The same, for a driver that holds the folder already, and so may write in it."""
+        self._is_claimed = True
+        return self
+
+    def _write(self, pipeline: beam.Pipeline, claimed: list[beam.PCollection]) -> beam.PCollection:
         conversion = self._conversion
-        tasks = conversion.store_tasks(self._items)
+        packed = conversion.packed_tasks(self._items)
+        # In the graph, the items cost seconds a megabyte, and may exceed a service's limit.
+        stored = conversion.store_tasks(packed) if self._is_claimed else None
+        carried = list(packed) if stored is None else []
 
         def convert(task: StoredTask) -> None:
             count("items_converted", conversion.convert(task))
 
-        converted = pipeline | "Tasks" >> Spread(lambda: tasks) | "Convert" >> beam.Map(convert)
+        tasks = pipeline | "Tasks" >> Spread(
+            lambda *_: conversion.store_tasks(carried) if stored is None else stored, *claimed
+        )
+        converted = tasks | "Convert" >> beam.Map(convert)
         if not (joins := conversion.joins()):
             return converted
         return pipeline | "Files" >> Spread(lambda _: joins, converted) | "Join" >> beam.Map(conversion.join)
@@ -107,13 +126,15 @@ class ConvertNpz(Convert):
     def __init__(self, inputs: Paths, **settings: Any) -> None:
         super().__init__(NpzConverter(declared.NpzSettings.parse({"inputs": inputs, **settings})))
 
-    def _write(self, pipeline: beam.Pipeline) -> beam.PCollection:
+    def _write(self, pipeline: beam.Pipeline, claimed: list[beam.PCollection]) -> beam.PCollection:
         converter, output, stretches = self._conversion.converter, self._conversion.output, self._items
         assert isinstance(converter, NpzConverter)
-        shuffle = converter.shuffle(storage.join(output.scratch, uuid4().hex))
+        shuffle = converter.shuffle(storage.join(output.scratch, f"lensmill-shuffle-{uuid4().hex}"))
         read = beam.FlatMap(converter.kept_rows).with_output_types(RawRecord)
-        write = RunShuffle(shuffle, output, consume=lambda file, rows: converter.write(output, file, rows))
-        return pipeline | Spread(lambda: stretches) | "Read" >> read | write
+        write = GatherShards(shuffle, output, consume=lambda file, rows: converter.write(output, file, rows))
+        return (
+            pipeline | Spread(lambda *_: stretches, *claimed) | "Read" >> read | ScatterRuns(shuffle) | write
+        )
 
 
 class ConvertDataset(Convert):

@@ -6,14 +6,14 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
-from lensmill.datasets.output import Destination, Output
+from lensmill.datasets.output import Destination
 from lensmill.datasets.plan import Task
 from lensmill.records.slots import Slot
 from lensmill.storage.paths import PathLike
 from lensmill.vae.decoder import Decoder, load_decoder
 from lensmill.vae.sampling import GalaxySampler, KappaSampler, Sample, Sampler
 from lensmill.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings
-from transforms.base import SourceTransform, Spread, count
+from transforms.base import SourceTransform, count
 
 
 class _DecoderHandler(ModelHandler[Slot, Sample, Decoder]):
@@ -55,16 +55,13 @@ class Decode(SourceTransform):
         return super().display_data() | {"model_format": self._sampler.model.format}
 
     def expand(self, upstream: Any) -> beam.PCollection:
-        sampler, plan = self._sampler, self.plan
-        resumed = None if self._resume is None else Output.at(self._resume, plan)
+        sampler, plan, resumed = self._sampler, self.plan, self._resumed
 
         def batches(task: Task) -> Iterator[list[Slot]]:
             return sampler.batches(plan, task, resumed)
 
-        after = [upstream] if isinstance(upstream, beam.PCollection) else []
         samples = (
-            upstream.pipeline
-            | Spread(lambda *_: sampler.tasks(plan), *after)
+            self._tasks(upstream)
             | "Batches" >> beam.FlatMap(batches).with_output_types(Any)
             | RunInference(_DecoderHandler(sampler))
         )

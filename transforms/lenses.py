@@ -5,8 +5,9 @@ from typing import Any
 
 import apache_beam as beam
 
-from lensmill import Lens, Rejection, storage
+from lensmill import Lens, RawRecord, Rejection, storage
 from lensmill.datasets.output import Destination
+from lensmill.errors import InputError
 from lensmill.simulation.lenses import LensSource
 from lensmill.simulation.recipe_file import RecipeLike, load_recipe
 from lensmill.simulation.selection import fault_of
@@ -61,6 +62,9 @@ class FilterLenses(Configured[FilterLensesSettings]):
 
 
 def _select(lens: Any, settings: FilterLensesSettings, keep_rejections: bool) -> Iterator[Any]:
+    if not isinstance(lens, Lens | Rejection):
+        remedy = "; put ParseRecords before it" if isinstance(lens, RawRecord | bytes) else ""
+        raise InputError(f"FilterLenses can judge only a Lens, not a {type(lens).__name__}{remedy}")
     if isinstance(lens, Lens) and (fault := fault_of(lens, settings, settings.convention)):
         count(f"rejected_{fault}")
         lens = Rejection(fault, lens.slot)

@@ -1,20 +1,20 @@
 """The first phase of a run: preparing the parents."""
 
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
 
 from lensmill import storage
-from lensmill.datasets.claim import claim
 from lensmill.simulation.parents import ParentSet, parent_sets
-from lensmill.simulation.pools import deal_path, pool_output, pool_shuffle, remove_pools
+from lensmill.simulation.preparation import Pools, deal_pools
 from lensmill.simulation.recipe_file import RecipeLike, load_recipe
 from lensmill.storage.paths import PathLike
 from lensmill.vae.sampling import Sampler
-from transforms.base import SourceTransform, displayed
+from transforms.base import Once, SourceTransform, displayed
 from transforms.decode import Decode
-from transforms.shuffle import RunShuffle
-from transforms.write import WriteDataset
+from transforms.shuffle import GatherShards, ScatterRuns
+from transforms.write import WritePlanned
 
 
 class PreparePools(beam.PTransform):
@@ -39,42 +39,28 @@ class PreparePools(beam.PTransform):
         return displayed({"pools": self._pools} | {each.name: each.pool_settings() for each in self._sets})
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
-        if self._overwrite:
-            remove_pools(self._pools)
-        finished: dict[str, beam.PCollection] = {}
-        for number, parents in enumerate(self._sets):
-            twins = [other for other in self._sets[:number] if other.shares_parents_with(parents)]
-            prepare = _PreparePool(self._pools, parents, twins, [finished[twin.name] for twin in twins])
-            finished[parents.name] = start | parents.name >> prepare
-        return tuple(finished.values()) | beam.Flatten()
-
-
-class _PreparePool(beam.PTransform):
-    """One set's pool. `twins` are earlier sets with the same parents, which `after` says are dealt."""
-
-    def __init__(
-        self, pools: str, parents: ParentSet, twins: list[ParentSet], after: list[beam.PCollection]
-    ) -> None:
-        super().__init__()
-        self._pools = pools
-        self._parents = parents
-        self._twins = twins
-        self._after = after
-
-    def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
-        parents = self._parents
-        output = pool_output(self._pools, parents)
-        claim(output)
-        if output.is_complete():
-            return start | beam.Create(output.folders.values(), reshuffle=False)
-        shuffle = pool_shuffle(self._pools, parents)
-        earlier = [deal_path(self._pools, twin) for twin in self._twins]
-        return (
-            start
-            | "Make" >> _maker(parents)
-            | "Deal" >> RunShuffle(shuffle, output, earlier, self._after)
-            | WriteDataset(output.root, plan=output.plan)
-        )
+        pools, overwrite = Pools.of(self._pools, self._sets), self._overwrite
+        pools.check(overwrite)
+        wanted = [each for each in self._sets if overwrite or not pools.is_whole(each.name)]
+        names = [each.name for each in wanted]
+        claimed = start | "Claim" >> Once(partial(pools.claim, overwrite))
+        runs = [
+            claimed
+            | f"Make {name}" >> _maker(parents)
+            | f"Scatter {name}" >> ScatterRuns(pools.shuffles[name])
+            for name, parents in zip(names, wanted, strict=True)
+        ]
+        deal = Once(lambda _, *lists: deal_pools(pools, dict(zip(names, lists, strict=True))), claimed, *runs)
+        dealt = start | "Deal" >> deal
+        written = [
+            own
+            | f"Gather {name}" >> GatherShards(pools.shuffles[name], pools.outputs[name], [dealt])
+            | f"Write {name}" >> WritePlanned(pools.outputs[name])
+            for name, own in zip(names, runs, strict=True)
+        ]
+        folders = start | "Folders" >> Once(lambda *_: pools.folders(), dealt, *written)
+        folders.element_type = str
+        return folders
 
 
 def _maker(parents: ParentSet) -> SourceTransform:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -11,6 +12,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from lensmill import RawRecord, Rejection, storage
 from lensmill.datasets.dealing import Deal
+from lensmill.datasets.groups import group_by_feature
 from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shuffle import (
@@ -22,6 +24,8 @@ from lensmill.datasets.shuffle import (
     deal_groups,
     gather,
     plan_gathers,
+    tally_groups,
+    untied,
 )
 from lensmill.errors import OutputError
 from lensmill.records.record import Record
@@ -36,8 +40,8 @@ class ShuffleSplit(Configured[ShuffleSplitSettings]):
     """Shuffles any records globally, in bounded memory, and deals them to splits.
 
     Records come out unchanged, each in a new slot whose `split` names its split; bytes come out as
-    `RawRecord`s. The order depends on the seed and the records alone. Equal records that have no slots
-    to tell them apart come out side by side.
+    `RawRecord`s. A record keeps its row of the truth. Its place depends on the seed and its slot, or on its
+    bytes if it has no slot of its own. So equal records without slots come out side by side.
 
     Example:
         shuffle = ShuffleSplit(splits={"train": 0.8, "val": 0.2}, group_by="kappa id", seed=1)
@@ -70,14 +74,34 @@ class ShuffleSplit(Configured[ShuffleSplitSettings]):
             shares=settings.splits or {UNSPLIT: 1},
             examples_per_shard=settings.examples_per_shard,
             num_shards=settings.num_shards,
-            group_by=settings.group_by,
+            group_of=partial(group_by_feature, settings.group_by) if settings.group_by else None,
             deal_path=storage.join(scratch, "deal"),
         )
-        return records | "Shuffle" >> RunShuffle(shuffle, resumed)
+        runs, dealt = records | ScatterRuns(shuffle), []
+        if settings.group_by:
+            dealt.append(records.pipeline | "Deal" >> Once(partial(_deal, shuffle), runs))
+        shuffled = runs | GatherShards(shuffle, resumed, dealt)
+        shuffled.element_type = _shuffled_type(records.element_type)
+        return shuffled
 
 
-class RunShuffle(beam.PTransform):
-    """Wires a `Shuffle`. Groups in the deals at `earlier` keep their splits; `after` says those exist.
+def _deal(shuffle: Shuffle, runs: list[Run]) -> None:
+    deal_groups(shuffle, tally_groups(runs)).write(shuffle.deal_path)
+
+
+class ScatterRuns(beam.PTransform):
+    """The first half of a `Shuffle`: from records to sorted runs."""
+
+    def __init__(self, shuffle: Shuffle) -> None:
+        super().__init__()
+        self._shuffle = shuffle
+
+    def expand(self, records: beam.PCollection) -> beam.PCollection:
+        return records | beam.ParDo(_Scatter(self._shuffle))
+
+
+class GatherShards(beam.PTransform):
+    """The second half: from the runs to each shard's records, once `after` says that groups are dealt.
 
     With `consume`, each shard's records go to that function, and the result is empty.
     """
@@ -86,38 +110,33 @@ class RunShuffle(beam.PTransform):
         self,
         shuffle: Shuffle,
         resumed: Output | None,
-        earlier: Sequence[str] = (),
         after: Sequence[beam.PCollection] = (),
         consume: Consumer | None = None,
     ) -> None:
         super().__init__()
         self._shuffle = shuffle
         self._resumed = resumed
-        self._earlier = earlier
         self._after = after
         self._consume = consume
 
-    def expand(self, records: beam.PCollection) -> beam.PCollection:
-        shuffle, resumed, earlier = self._shuffle, self._resumed, self._earlier
+    def expand(self, runs: beam.PCollection) -> beam.PCollection:
+        shuffle, resumed = self._shuffle, self._resumed
 
         def plan(runs: list[Run], *_: object) -> Iterator[Gather]:
             if resumed and resumed.is_complete():
                 return iter(())
             if resumed:
-                _require_same_records(resumed, runs)
-            dealt = deal_groups(shuffle, runs, list(map(Deal.read, earlier))) if shuffle.group_by else None
-            return plan_gathers(shuffle, runs, dealt)
+                _require_same_records(resumed, checksum(shuffle, runs))
+            dealt = Deal.read(shuffle.deal_path) if shuffle.group_of else None
+            return plan_gathers(shuffle, runs if shuffle.has_own_slots else untied(runs), dealt)
 
-        runs = records | "Scatter" >> beam.ParDo(_Scatter(shuffle))
-        tasks = records.pipeline | Spread(plan, runs, *self._after)
+        tasks = runs.pipeline | Spread(plan, runs, *self._after, resumed=resumed)
         gathered = tasks | "Gather" >> beam.ParDo(_Gather(shuffle, resumed, self._consume)).with_outputs(
             "done", main="records"
         )
         if not (resumed and storage.is_within(shuffle.scratch, resumed.scratch)):  # Or the sink removes it.
-            _ = records.pipeline | "Clean" >> Once(
-                lambda _: storage.remove_tree(shuffle.scratch), gathered.done
-            )
-        gathered.records.element_type = _shuffled_type(records.element_type)
+            _ = runs.pipeline | "Clean" >> Once(lambda _: storage.remove_tree(shuffle.scratch), gathered.done)
+        gathered.records.element_type = Any
         return gathered.records
 
 
@@ -126,12 +145,13 @@ def _shuffled_type(hint: Any) -> Any:
     return beam.typehints.Union[tuple(kinds - {Rejection})] if hint else beam.typehints.Any
 
 
-def _require_same_records(resumed: Output, runs: Sequence[Run]) -> None:
+def _require_same_records(resumed: Output, found: str) -> None:
     """Shards of two different shuffles would repeat some records and lose others."""
-    path, found = storage.join(resumed.receipt_folder, "shuffle.checksum"), checksum(runs).encode()
+    path = resumed.shuffle_file
     if not any(resumed.receipt_paths()):
-        storage.write_bytes(path, found)
-    elif storage.exists(path) and storage.read_bytes(path) != found:
+        storage.write_bytes(path, found.encode())
+        storage.sync(path)
+    elif storage.exists(path) and storage.read_text(path) not in ("", found):
         raise OutputError(f"{resumed.root} holds a part of the shuffle of other records; use --overwrite")
 
 
@@ -163,7 +183,7 @@ class _Gather(beam.DoFn):
 
     def process(self, task: Gather) -> Iterator[Any]:
         if not (self._resumed and self._resumed.is_finished(task.first.split, task.first.shard)):
-            if self._shuffle.group_by and self._deal is None:
+            if self._shuffle.group_of and self._deal is None:
                 self._deal = Deal.read(self._shuffle.deal_path)
             records = gather(self._shuffle, task, self._deal)
             if self._consume:

@@ -1,44 +1,38 @@
 """The sink."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.transforms.window import GlobalWindows
 
-from lensmill import RawRecord, Rejection, storage
-from lensmill.datasets.claim import claim
-from lensmill.datasets.finish import finish, issue_receipt, note_rejections, unplanned_files
+from lensmill import RawRecord, Rejection
+from lensmill.datasets.claim import check, claim
+from lensmill.datasets.finish import finish
+from lensmill.datasets.mending import is_whole
 from lensmill.datasets.output import Destination, Output
+from lensmill.datasets.parts import Part, PartWriter, check_afresh, claim_afresh, numbered, place
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import BundleWriter, merge_pieces
 from lensmill.errors import OutputError, SettingsError
 from lensmill.records.record import Record
-from lensmill.records.slots import rejections_in
 from lensmill.stages import WriteDatasetSettings
 from transforms.base import Configured, Once, Spread, count, displayed
-from transforms.read import encoded
+from transforms.lineage import before_any_record, with_lineage
 from transforms.shuffle import ShuffleSplit
-
-_BEAM_COMPRESSION = {
-    "GZIP": CompressionTypes.GZIP,
-    "ZLIB": CompressionTypes.DEFLATE,
-    "NONE": CompressionTypes.UNCOMPRESSED,
-}
 
 
 @beam.typehints.with_input_types(beam.typehints.Union[Record, RawRecord, Rejection, bytes])
 class WriteDataset(Configured[WriteDatasetSettings]):
     """Writes records as a dataset: shards, then a manifest. The result is each finished split's folder.
 
-    With a source's `plan`, shards are fixed, fast and resumable, and every element needs its slot. Without
-    one, any records go through `beam.io.WriteToTFRecord`, a file a bundle, or through `ShuffleSplit` into
-    `num_shards` files. The folder is checked, and cleared if `overwrite`,
-    when the transform is applied. `settings` are the caller's own: they are kept in the manifest, and a
-    resumed job must have the same.
+    With a source's `plan`, shards are fixed and resumable, and every element needs its slot. Without one,
+    any records go into a file a bundle, or through `ShuffleSplit` into `num_shards` files. Applying the
+    transform checks the folder; nothing in it changes until the pipeline runs. `settings` are the caller's
+    own: they are kept in the manifest, and a resumed job must have the same.
 
     Example:
         lenses | WriteDataset(output, compression_type="NONE")
@@ -56,6 +50,8 @@ class WriteDataset(Configured[WriteDatasetSettings]):
         super().__init__(WriteDatasetSettings.parse(planned | options))
         if plan and self.settings.num_shards:
             raise SettingsError("num_shards: the plan fixes the shards; set examples_per_shard on its source")
+        if self.settings.repair and not plan:
+            raise SettingsError("repair: only a planned shard can be made again; give the source's plan")
         self._is_planned = plan is not None
         plan = plan or Plan({UNSPLIT: None})
         described = {**plan.settings, **(settings or {})}
@@ -66,45 +62,58 @@ class WriteDataset(Configured[WriteDatasetSettings]):
         return displayed({"output": self._output.root, "planned": self._is_planned}) | super().display_data()
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
-        output = self._output
-        claim(output, overwrite=self.settings.overwrite)
-        if not output.is_complete():
-            written = [self._planned(records)] if self._is_planned else self._unplanned(records)
-        elif self._is_planned:
-            logging.getLogger(__name__).warning("%s is finished already, and stays as it is", output.root)
-            written = []
-        else:
-            raise OutputError(f"{output.root} holds a finished dataset; set overwrite=True to replace it")
-        folders = records.pipeline | "Finish" >> Once(lambda *_: finish(output), *written)
-        folders.element_type = str
-        return folders
+        output = with_lineage(self._output, records, self._is_planned)
+        overwrite, repair = self.settings.overwrite, self.settings.repair
+        if self._is_planned:
+            if not check(output, overwrite=overwrite) and not repair and is_whole(output):
+                logging.getLogger(__name__).warning("%s is finished already, and stays as it is", output.root)
+            return records | WritePlanned(output, partial(claim, output, overwrite=overwrite, repair=repair))
+        check_afresh(output, overwrite)
+        take_folder = partial(claim_afresh, output, overwrite)
+        if self.settings.num_shards:
+            shuffle = ShuffleSplit(num_shards=self.settings.num_shards, temp_dir=output.scratch)
+            return records | shuffle | WritePlanned(output, take_folder)
+        return records | _WriteUnplanned(output, take_folder)
 
-    def _planned(self, records: beam.PCollection) -> beam.PCollection:
+
+class WritePlanned(beam.PTransform):
+    """Writes slotted elements as `output`. The job calls `take_folder` first, unless its driver has."""
+
+    def __init__(self, output: Output, take_folder: Callable[[], None] | None = None) -> None:
+        super().__init__()
+        self._output = output
+        self._take_folder = take_folder
+
+    def expand(self, records: beam.PCollection) -> beam.PCollection:
         output = self._output
-        pieces = records | "Write" >> beam.ParDo(_WriteShards(output)).with_output_types(tuple[str, Any])
+        ready = before_any_record(records, output, self._take_folder) if self._take_folder else []
+        write = beam.ParDo(_WriteShards(output), *ready).with_output_types(tuple[str, Any])
         merge = beam.FlatMap(lambda group: merge_pieces(output, group[1])).with_output_types(Any)
-        return pieces | beam.GroupByKey() | "Merge" >> merge
+        return _finished(output, records | "Write" >> write | beam.GroupByKey() | "Merge" >> merge)
 
-    def _unplanned(self, records: beam.PCollection) -> list[beam.PCollection]:
-        output, num_shards = self._output, self.settings.num_shards
-        claim(output, overwrite=True)  # Files of an earlier attempt cannot be told from this one's.
-        if num_shards or output.root.startswith("s3://"):
-            # Beam's sink holds `num_shards` files in memory, and a retry of it can put an empty shard in
-            # place of a full one. It also ends with a rename, which fails for large objects on S3.
-            return [self._planned(records | ShuffleSplit(num_shards=num_shards, temp_dir=output.scratch))]
-        sink = beam.io.WriteToTFRecord(
-            storage.join(output.root, "data"),
-            file_name_suffix=".tfrecords",
-            compression_type=_BEAM_COMPRESSION[output.plan.compression_type],
-        )
-        names = records | beam.FlatMap(encoded).with_output_types(bytes) | sink
-        # A retried sink reports no names, so the files are listed.
-        files = records.pipeline | Spread(lambda _: unplanned_files(output), names)
-        rejected = records | beam.FlatMap(rejections_in) | beam.CombinePerKey(sum)
-        return [
-            files | "Check" >> beam.Map(lambda file: issue_receipt(output, *file)),
-            records.pipeline | "Note" >> Once(lambda counts: note_rejections(output, dict(counts)), rejected),
-        ]
+
+class _WriteUnplanned(beam.PTransform):
+    def __init__(self, output: Output, take_folder: Callable[[], None]) -> None:
+        super().__init__()
+        self._output = output
+        self._take_folder = take_folder
+
+    def expand(self, records: beam.PCollection) -> beam.PCollection:
+        output, take_folder = self._output, self._take_folder
+
+        def shards(parts: list[Part]) -> Iterator[Part]:
+            take_folder()
+            return numbered(output, parts)
+
+        parts = records | "Write" >> beam.ParDo(_WriteParts(output)).with_output_types(Any)
+        placed = records.pipeline | Spread(shards, parts) | "Place" >> beam.Map(partial(place, output))
+        return _finished(output, placed)
+
+
+def _finished(output: Output, written: beam.PCollection) -> beam.PCollection:
+    folders = written.pipeline | "Finish" >> Once(lambda _: finish(output), written)
+    folders.element_type = str
+    return folders
 
 
 class _WriteShards(beam.DoFn):
@@ -116,7 +125,7 @@ class _WriteShards(beam.DoFn):
         self.teardown()
         self._writer = BundleWriter(self._output)
 
-    def process(self, element: Any) -> None:
+    def process(self, element: Any, _ready: Any = None) -> None:
         assert self._writer
         try:
             self._writer.add(element)
@@ -133,3 +142,31 @@ class _WriteShards(beam.DoFn):
     def teardown(self) -> None:
         if self._writer:
             self._writer.discard()
+
+
+class _WriteParts(beam.DoFn):
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._writer: PartWriter | None = None
+
+    def start_bundle(self) -> None:
+        self.teardown()
+
+    def process(self, element: Any) -> None:
+        element = RawRecord(element) if isinstance(element, bytes) else element
+        if not isinstance(element, Record | RawRecord | Rejection):
+            raise OutputError(
+                f"a {type(element).__name__} reached WriteDataset, which takes records or bytes"
+            )
+        self._writer = self._writer or PartWriter(self._output)
+        self._writer.add(element, element.slot)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        if self._writer:
+            count("shards_written")
+            yield GlobalWindows.windowed_value(self._writer.close())
+
+    def teardown(self) -> None:
+        if self._writer:
+            self._writer.discard()
+        self._writer = None

@@ -12,27 +12,21 @@ from beam_pipelines.terminal import plural, say
 from lensmill import storage
 from lensmill.converters.conversion import SKIPPED_FILE
 from lensmill.converters.settings import ConverterSettings
-from lensmill.datasets.claim import clear
 from lensmill.datasets.manifest import Manifest
-from lensmill.errors import InputError
 from lensmill.text import size_text
 from transforms.convert import Convert
 
 
 def _convert(make: Callable[..., Convert], flags: ConverterSettings, engine: Engine) -> None:
-    transform = make(**dict(flags) | {"overwrite": False})
+    transform = make(**dict(flags) | {"overwrite": False, "repair": False})
     conversion = transform._conversion
     output = conversion.output
     meters = [shard_meter("written", output, conversion.slots)]
     if isinstance(transform, transforms.ConvertNpz):
         meters.insert(0, scatter_meter("read", output, sum(stretch.kept for stretch in transform._items)))
     engine.check_paths(output.root, conversion.converter.paths_for_workers())
-    with claimed(output, flags.overwrite):
-        try:
-            execute(engine, lambda pipeline: pipeline | transform, [output], meters)
-        except InputError:
-            clear(output)  # The mended input, or skip_bad, makes another job; readers must not find a part.
-            raise
+    with claimed(output, flags.overwrite, flags.repair):
+        execute(engine, lambda pipeline: pipeline | transform._claimed(), [output], meters)
     for manifest in output.manifests().values():
         _summarise(output.root, manifest)
         say(f"Time: {time.monotonic() - engine.started:,.1f} s")

@@ -16,13 +16,15 @@ from lensmill.datasets.plan import UNSPLIT
 from lensmill.simulation.estimate import SAMPLED_PARENTS, estimate
 from lensmill.simulation.lenses import rendering_paths
 from lensmill.simulation.parents import ParentSet, parent_sets
-from lensmill.simulation.pools import POOLS, pool_output, remove_pools
+from lensmill.simulation.pools import POOLS
+from lensmill.simulation.preparation import Pools
 from lensmill.simulation.preview import PREVIEW, refuse_foreign_preview, write_preview
 from lensmill.simulation.recipe import Recipe
 from lensmill.simulation.recipe_file import load_recipe
 from lensmill.simulation.trial import try_recipe
 from lensmill.text import size_text
-from transforms import PreparePools, SimulateLenses, WriteDataset
+from transforms import PreparePools, SimulateLenses
+from transforms.write import WritePlanned
 
 
 def run(flags: Run, engine: Engine) -> None:
@@ -34,10 +36,10 @@ def run(flags: Run, engine: Engine) -> None:
 def make_lenses(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: bool = True) -> None:
     """Prepares the pools, renders and writes the lenses, and draws the preview."""
     folder, sets = flags.output_dir, parent_sets(recipe)
-    pools, preview = storage.join(folder, POOLS), storage.join(folder, PREVIEW)
     paths = [*(getattr(each.settings, "path", "") for each in sets), *rendering_paths(recipe)]
     engine.check_paths(folder, filter(None, paths))
-    simulate = SimulateLenses(pools, recipe, resume=folder)
+    pools, preview = Pools.of(storage.join(folder, POOLS), sets), storage.join(folder, PREVIEW)
+    simulate = SimulateLenses(pools.root, recipe, resume=folder)
     output = Output.at(folder, simulate.plan)
     first_split = next(iter(output.folders.values()))
 
@@ -46,43 +48,36 @@ def make_lenses(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: bo
             write_preview(split, preview)
 
     def build(pipeline: beam.Pipeline) -> None:
-        lenses = pipeline | PreparePools(pools, recipe) | simulate
-        _ = lenses | WriteDataset(folder, plan=simulate.plan) | "Preview" >> beam.Map(draw_preview)
+        lenses = pipeline | PreparePools(pools.root, recipe) | simulate
+        _ = lenses | WritePlanned(output) | "Preview" >> beam.Map(draw_preview)
 
-    pool_outputs = [pool_output(pools, parents) for parents in sets]
-    _check_everything(sets, [output, *pool_outputs], preview, flags.overwrite)
+    # Any mistake that can be found without long work is raised before anything on disk changes.
+    refuse_foreign_preview(preview)
+    check(output, overwrite=flags.overwrite)
+    pools.check(flags.overwrite)
+    if flags.overwrite or not output.is_complete():
+        try_recipe(sets)
     if flags.dry_run:
         return _say_estimate(sets, output)
     meters = [
-        scatter_meter(parents.name, pool, parents.source.counts()[UNSPLIT])
-        for parents, pool in zip(sets, pool_outputs, strict=True)
+        scatter_meter(each.name, pools.outputs[each.name], each.source.counts()[UNSPLIT]) for each in sets
     ]
-    with claimed(output, flags.overwrite):
+    with claimed(output, flags.overwrite, flags.repair):
         if flags.overwrite:
             storage.remove(preview)
-            remove_pools(pools)
-        execute(engine, build, [output, *pool_outputs], [*meters, shard_meter("lenses", output)])
+            pools.remove()
+        pools.mend(flags.repair)
+        execute(engine, build, [output, *pools.outputs.values()], [*meters, shard_meter("lenses", output)])
         if not output.is_complete():
             return
         if not storage.exists(preview):
             write_preview(first_split, preview)
-        for parents, pool in zip(sets, pool_outputs, strict=True):
-            say_rejections(f"Left out of {parents.name}", list(pool.manifests().values()))
+        for name, pool in pools.outputs.items():
+            say_rejections(f"Left out of {name}", list(pool.manifests().values()))
         if not keep_pools:
-            remove_pools(pools)
+            pools.remove()
     summarise(output, engine)
     say(f"Preview: {preview}")
-
-
-def _check_everything(
-    sets: Sequence[ParentSet], outputs: Sequence[Output], preview: str, overwrite: bool
-) -> None:
-    """Raises any mistake that can be found without long work, before anything on disk changes."""
-    refuse_foreign_preview(preview)
-    for output in outputs:
-        check(output, overwrite=overwrite)
-    if overwrite or not outputs[0].is_complete():
-        try_recipe(sets)
 
 
 def _say_estimate(sets: Sequence[ParentSet], output: Output) -> None:

@@ -12,7 +12,8 @@ from beam_pipelines.job import claimed, execute, summarise
 from beam_pipelines.progress import scatter_meter, shard_meter
 from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.plan import Plan
-from transforms import ShuffleSplit, WriteDataset
+from transforms import ShuffleSplit
+from transforms.write import WritePlanned
 
 
 def write_stage(
@@ -32,9 +33,9 @@ def write_stage(
         meters.insert(0, scatter_meter("read", output, total))
 
     def build(pipeline: beam.Pipeline) -> None:
-        _ = reduce(or_, steps, pipeline) | WriteDataset(destination, plan=plan)
+        _ = reduce(or_, steps, pipeline) | WritePlanned(output)
 
     engine.check_paths(output.root, plan.inputs)
-    with claimed(output, flags.overwrite):
+    with claimed(output, flags.overwrite, flags.repair):
         execute(engine, build, [output], meters)
     summarise(output, engine)

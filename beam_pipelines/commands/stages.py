@@ -109,7 +109,12 @@ def split(flags: declared.Split, engine: Engine) -> None:
     shuffle = ShuffleSplit(**flags.values_for(stages.ShuffleSplitSettings), splits=shares, resume=destination)
     flags = flags.model_copy(update={"compression_type": flags.compression_type or dataset.compression()})
     write_stage(
-        flags, engine, destination, read, shuffle, plan=replace(shuffle.plan, inputs=read.plan.inputs)
+        flags,
+        engine,
+        destination,
+        read,
+        shuffle,
+        plan=replace(shuffle.plan, inputs=read.plan.inputs, watched=read.plan.watched),
     )
 
 

@@ -12,13 +12,15 @@ from collections.abc import Iterator
 from importlib import metadata, resources
 from pathlib import Path
 
+from lensmill.version import VERSION
+
 _PACKAGES = ("lensmill", "transforms", "beam_pipelines")
 _SUFFIXES = (".css", ".html", ".py", ".typed", ".yaml")
 
 
 def build_wheel(folder: str) -> str:
     """Writes the wheel in `folder`, and returns its path."""
-    stem = f"lensmill-{metadata.version('lensmill')}"
+    stem = f"lensmill-{VERSION}"
     files = dict(_sources())
     files[f"{stem}.dist-info/METADATA"] = _metadata().encode()
     files[f"{stem}.dist-info/WHEEL"] = (
@@ -42,7 +44,7 @@ def _sources() -> Iterator[tuple[str, bytes]]:
 
 
 def _metadata() -> str:
-    lines = ["Metadata-Version: 2.1", "Name: lensmill", f"Version: {metadata.version('lensmill')}"]
+    lines = ["Metadata-Version: 2.1", "Name: lensmill", f"Version: {VERSION}"]
     for requirement in metadata.requires("lensmill") or ():
         if "extra ==" not in requirement and (found := re.match(r"([\w.-]+)(\[.*?\])?", requirement)):
             lines.append(f"Requires-Dist: {found[0]}=={metadata.version(found[1])}")

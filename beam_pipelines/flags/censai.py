@@ -39,7 +39,7 @@ class StageFlags(JobFlags):
 
     def recorded(self) -> dict[str, Any]:
         """The settings for the manifest: those that decide the records."""
-        return self.model_dump(mode="json", exclude={"output_dir", "overwrite", "json_override"})
+        return self.model_dump(mode="json", exclude={"output_dir", "overwrite", "repair", "json_override"})
 
     @classmethod
     def completed(cls, values: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from lensmill.errors import SettingsError
-from lensmill.settings import Positional, Settings
+from lensmill.settings import REPAIR, Positional, Settings
 
 _BEAM_NOTE = (
     "Beam's pipeline options pass through, such as --direct_num_workers (default: all cores) and "
@@ -54,6 +54,7 @@ class JobFlags(Flags):
     """The flags of a command that runs a pipeline."""
 
     overwrite: bool = Field(False, description="Start afresh, removing only files that lensmill wrote.")
+    repair: bool = Field(False, description=REPAIR)
 
 
 F = TypeVar("F", bound=Flags)

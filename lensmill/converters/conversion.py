@@ -8,9 +8,12 @@ import copy
 import io
 import json
 import pickle
+import zipfile
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -21,9 +24,11 @@ from lensmill import storage
 from lensmill.converters.base import Converter, Notes
 from lensmill.datasets.claim import still_claimed
 from lensmill.datasets.finish import finish
-from lensmill.datasets.manifest import Shard
+from lensmill.datasets.manifest import SCHEMA_FILE, SIZE_FILE, Manifest, Shard
+from lensmill.datasets.mending import sound_sidecars
 from lensmill.datasets.output import Output, Receipt
 from lensmill.datasets.plan import UNSPLIT, Plan
+from lensmill.datasets.reader import ChecksummedFile
 from lensmill.datasets.shards import ShardId, write_shard
 from lensmill.errors import InputError, JobError
 from lensmill.records.layout import merge_layouts
@@ -45,11 +50,10 @@ class Task(NamedTuple):
 
 
 class StoredTask(NamedTuple):
-    """Where the driver left a `Task`."""
+    """Where a packed `Task` waits, and its SHA-256: nothing else in the folder is ever unpickled."""
 
-    path: str
-    start: int
-    length: int
+    place: storage.Range
+    digest: bytes
 
 
 class Join(NamedTuple):
@@ -65,7 +69,7 @@ class Conversion:
     def __init__(self, converter: Converter[Any]) -> None:
         self.converter = copy.copy(converter)
         self.converter.items = ()
-        unrecorded = {"output_dir", "overwrite"}
+        unrecorded = {"output_dir", "overwrite", "repair"}
         plan = Plan(
             counts={UNSPLIT: None},
             compression_type=converter.compression,
@@ -75,6 +79,7 @@ class Conversion:
             kind=converter.kind,
             file_names=[*(file.name for file in converter.files), *converter.sidecar_names, SKIPPED_FILE],
             reserved=converter.reserved,
+            may_rise=("skip_bad",),
         )
         self.output = Output.at(converter.folder, plan)
         self._segments = _Segments(plan, self.output.root, {_SEGMENTS: self._working("segments")})
@@ -84,18 +89,20 @@ class Conversion:
         """How many items all the files hold together."""
         return sum(len(file.items) for file in self.converter.files)
 
-    def store_tasks(self, items: Sequence[Any]) -> list[StoredTask]:
-        """Leaves the tasks in the scratch folder.
+    def packed_tasks(self, items: Sequence[Any]) -> Iterator[bytes]:
+        """Each task, with its own items."""
+        for number, (numbers, (part, shards)) in enumerate(self._divided()[0].items()):
+            task = Task(number, shards, part, items[numbers.start : numbers.stop : numbers.step])
+            yield zlib.compress(pickle.dumps(task), 1)
 
-        In the pipeline's graph, the items would cost seconds a megabyte, and exceed a service's limit.
-        """
-        stored = []
+    def store_tasks(self, packed: Iterable[bytes]) -> list[StoredTask]:
+        """Leaves the tasks in the scratch folder, but for those whose files were finished before."""
+        stored, done = [], self._needless_tasks()
         with storage.PendingFile(storage.join(self.output.scratch, f"tasks-{uuid4().hex}")) as file:
-            for number, (numbers, (part, shards)) in enumerate(self._divided()[0].items()):
-                data = pickle.dumps(
-                    Task(number, shards, part, items[numbers.start : numbers.stop : numbers.step])
+            for data in (data for number, data in enumerate(packed) if number not in done):
+                stored.append(
+                    StoredTask(storage.Range(file.path, file.size, len(data)), sha256(data).digest())
                 )
-                stored.append(StoredTask(file.path, file.size, len(data)))
                 file.write(data)
             file.commit()
         return stored
@@ -108,9 +115,11 @@ class Conversion:
         """Writes a task's shards, then its notes, unless that is done. Returns how many items it took."""
         if not still_claimed(self.output):
             return 0
-        task: Task = pickle.loads(storage.read_range(*stored))
+        if sha256(packed := storage.read_range(*stored.place)).digest() != stored.digest:
+            raise JobError(f"{stored.place.path}: this temporary file was changed; run the job again")
+        task: Task = pickle.loads(zlib.decompress(packed))
         path = self._working("notes", f"{task.number:06d}")
-        if storage.exists(path) and all(
+        if _are_notes(path) and all(
             self._holder(shard).is_finished(shard.split, shard.shard) for shard in task.shards
         ):
             return 0
@@ -132,13 +141,8 @@ class Conversion:
         shards = [receipt.shard for receipt in receipts if receipt.shard]
         crc32c = 0
         with storage.PendingFile(self.output.shard_path(UNSPLIT, join.file, 0)) as file:
-            for shard in shards:
-                with storage.open_file(self._working("segments", shard.name)) as segment:
-                    while block := segment.read(2**20):
-                        crc32c = google_crc32c.extend(crc32c, block)
-                        file.write(block)
-            if file.size != sum(shard.bytes for shard in shards):
-                raise JobError(f"{file.path}: one of its segments was cut short; run the job again")
+            for receipt in receipts:
+                crc32c = self._append(receipt, file, crc32c)
             file.commit()
         storage.start_sync(file.path)
         count = sum(shard.count for shard in shards)
@@ -155,6 +159,10 @@ class Conversion:
         if not still_claimed(self.output) or self.output.is_complete():
             return finish(self.output)
         converter = self.converter
+        if earlier := self._mended():
+            names = (name for name in earlier.files if name not in (SIZE_FILE, SCHEMA_FILE))
+            kept = {name: storage.read_bytes(storage.join(self.output.root, name)) for name in names}
+            return self._finish(kept, parts=earlier.parts, arrays=earlier.arrays, classes=earlier.classes)
         skipped = [*converter.skipped, *(line for notes in self._notes() for line in notes.skipped)]
         receipts = [self._receipt(UNSPLIT, number) for number in range(len(converter.files))]
         if not any(receipt.shard and receipt.shard.count for receipt in receipts):
@@ -165,8 +173,46 @@ class Conversion:
         parts = defaultdict(list)
         for file in filter(lambda file: file.part, converter.files):
             parts[file.part].append(file.name)
-        output = replace(self.output, plan=replace(self.output.plan, sidecars=lambda _: files))
-        return finish(output, parts=parts, **converter.described)
+        return self._finish(files, parts=parts, **converter.described)
+
+    def _finish(self, files: dict[str, bytes], **described: Any) -> list[str]:
+        return finish(
+            replace(self.output, plan=replace(self.output.plan, sidecars=lambda _: files)), **described
+        )
+
+    def _mended(self) -> Manifest | None:
+        """The manifest of a finished conversion that is being mended, if all that came of notes is sound."""
+        if not (ledger := self.output.ledger(UNSPLIT)):
+            return None
+        lost = ledger.manifest.files.keys() - sound_sidecars(self.output, ledger.manifest)
+        return None if lost - {SIZE_FILE, SCHEMA_FILE} else ledger.manifest
+
+    def _needless_tasks(self) -> set[int]:
+        """When mending, those whose files are all finished. Their segments and notes are gone."""
+        if not self._mended():
+            return set()
+        tasks, joins = self._divided()
+        file_of = {segment: join.file for join in joins for segment in join.segments}
+        done = {
+            number for number in range(len(self.converter.files)) if self.output.is_finished(UNSPLIT, number)
+        }
+        files = (
+            {file_of[s.shard] if s.split == _SEGMENTS else s.shard for s in own} for _, own in tasks.values()
+        )
+        return {number for number, own in enumerate(files) if own <= done}
+
+    def _append(self, receipt: Receipt, file: storage.PendingFile, crc32c: int) -> int:
+        """Copies a segment to a file, and returns that file's checksum so far."""
+        if not receipt.shard:
+            return crc32c
+        with ChecksummedFile(path := self._working("segments", receipt.shard.name)) as segment:
+            while block := segment.read(2**20):
+                crc32c = google_crc32c.extend(crc32c, block)
+                file.write(block)
+        if segment.crc32c != receipt.shard.crc32c:
+            storage.remove(path)
+            raise JobError(f"{file.path}: one of its segments was damaged; run the job again")
+        return crc32c
 
     def _divided(self) -> tuple[dict[range, tuple[str, list[ShardId]]], list[Join]]:
         """Each range of items, with its part and its shards; and the joins. Files may share their items."""
@@ -202,6 +248,11 @@ class Conversion:
             with np.load(io.BytesIO(storage.read_bytes(entry.path))) as stored:
                 arrays = dict(stored)
             yield Notes(*json.loads(arrays.pop("about").item()), arrays)  # type: ignore[call-arg]
+
+
+def _are_notes(path: str) -> bool:
+    """A power cut can leave the file empty."""
+    return storage.exists(path) and zipfile.is_zipfile(io.BytesIO(storage.read_bytes(path)))
 
 
 class _Segments(Output):

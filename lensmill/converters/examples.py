@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 from lensmill import storage
 from lensmill.converters.base import dealt_names
 from lensmill.converters.settings import WrittenExamples
-from lensmill.datasets.claim import claim, clear, locked
+from lensmill.datasets.claim import clear, locked
 from lensmill.datasets.finish import finish
 from lensmill.datasets.output import Output
+from lensmill.datasets.parts import check_afresh, claim_afresh
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import Element, ShardId, ShardWriter
-from lensmill.errors import InputError, OutputError
+from lensmill.errors import InputError
 from lensmill.records.example import as_values, encode_example
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord, Rejection
@@ -36,7 +37,8 @@ def write_examples(
 
     Example i goes to shard i mod `num_shards`. One shard is called `name`; several are `name-00000-of-00002`
     and so on. `encode` gives a `tf.train.Example`, bytes, a record, a dictionary of numbers, text and lists
-    of them, or a `Rejection` to leave the example out and count it. After any error, no file is left.
+    of them, or a `Rejection` to leave the example out and count it. After an error in `examples` or
+    `encode`, the folder is as it was.
     """
     given = {
         "output_dir": output_dir,
@@ -49,18 +51,13 @@ def write_examples(
     plan = Plan({UNSPLIT: None}, compression_type=settings.compression_type, file_names=names)
     output = Output.at(settings.output_dir, plan)
     with locked(output):
-        claim(output, overwrite=overwrite)
-        if output.is_complete():
-            raise OutputError(f"{output.root} holds a finished dataset; set overwrite=True to replace it")
-        try:
-            _write(output, (_element(encode(example), n) for n, example in enumerate(examples)))
-        except BaseException:
-            clear(output)
-            raise
+        check_afresh(output, overwrite)
+        _write(output, (_element(encode(example), n) for n, example in enumerate(examples)), overwrite)
     return [storage.join(output.root, name) for name in names]
 
 
-def _write(output: Output, elements: Iterable[Element]) -> None:
+def _write(output: Output, elements: Iterable[Element], overwrite: bool) -> None:
+    """The folder is claimed only when all is in drafts, since the elements may come from what it holds."""
     shards = len(output.plan.file_names)
     _allow_open_files(shards + 256)
     with contextlib.ExitStack() as drafts:
@@ -70,9 +67,14 @@ def _write(output: Output, elements: Iterable[Element]) -> None:
             drafts.callback(writers[-1].discard)
         for number, element in enumerate(elements):
             writers[number % shards].add(element)
-        for writer in writers:
-            writer.commit()
-    finish(output)
+        claim_afresh(output, overwrite)
+        try:
+            for writer in writers:
+                writer.commit()
+            finish(output)
+        except BaseException:
+            clear(output)
+            raise
 
 
 def _element(encoded: Any, number: int) -> Element:

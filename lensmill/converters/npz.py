@@ -93,7 +93,9 @@ class NpzConverter(Converter[NpzSettings]):
 
     def shuffle(self, scratch: str) -> Shuffle:
         """The shuffle of the rows into the files. The last few in its order are the remainder."""
-        return Shuffle(scratch, self.settings.seed, {UNSPLIT: 1}, shard_sizes=self._row_counts)
+        return Shuffle(
+            scratch, self.settings.seed, {UNSPLIT: 1}, shard_sizes=self._row_counts, has_own_slots=True
+        )
 
     def kept_rows(self, stretch: Stretch) -> Iterator[RawRecord]:
         """The rows to shuffle, each with all its arrays side by side."""

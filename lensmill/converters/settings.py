@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lensmill.limits import MAX_PIXELS
 from lensmill.settings import (
+    REPAIR,
     Compression,
     Count,
     Location,
@@ -89,6 +90,7 @@ class WrittenExamples(Settings):
 class ConverterSettings(Settings):
     output_dir: Location = Field(description="The folder to write.")
     overwrite: bool = Field(False, description="Start afresh, removing only files that lensmill wrote.")
+    repair: bool = Field(False, description=REPAIR)
     skip_bad: bool = Field(False, description="Leave bad inputs out, and list them in skipped.txt.")
 
 

@@ -3,56 +3,67 @@
 import contextlib
 import errno
 import fcntl
-import fnmatch
 import os
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from lensmill import storage
-from lensmill.datasets.manifest import MANIFEST, SCHEMA_FILE, SIZE_FILE, TRUTH_FILE, Manifest, Provenance
-from lensmill.datasets.output import UNFINISHED, Output
-from lensmill.datasets.reader import RECORD_FILE
-from lensmill.errors import InputError, OutputError
-
-_ELSEWHERE = "choose another output folder"
-
-
-class _Occupant(NamedTuple):
-    """A job, finished or not, that has files in a folder."""
-
-    folder: str
-    provenance: Provenance
-    files: set[str]
+from lensmill.datasets.manifest import MANIFEST, Provenance
+from lensmill.datasets.mending import audit_receipts, has_grown, reopen, settle
+from lensmill.datasets.occupants import (
+    ELSEWHERE,
+    Occupant,
+    occupants_of,
+    refuse_linked,
+    refuse_own_inputs,
+    refuse_strangers,
+)
+from lensmill.datasets.output import LEDGER, UNFINISHED, Output
+from lensmill.errors import OutputError
 
 
-def check(output: Output, *, overwrite: bool = False) -> None:
-    """Raises whatever `claim` would about the folders' content, and changes nothing."""
-    occupants = _occupants(output)
-    _refuse_strangers(output, occupants)
-    _refuse_own_inputs(output, occupants)
-    for occupant in () if overwrite else occupants:
-        _refuse_other_job(occupant.folder, occupant.provenance, output.plan.provenance())
+def check(output: Output, *, overwrite: bool = False) -> list[Occupant]:
+    """Raises whatever `claim` would about the folders, and changes nothing. Gives what it would remove."""
+    occupants = occupants_of(output)
+    refuse_strangers(output, occupants)
+    others = [occupant for occupant in occupants if output.plan.conflicts(occupant.provenance)]
+    if overwrite or others:
+        refuse_own_inputs(output.plan.inputs, occupants)
+    if others and not overwrite and not storage.exists(output.stop_file):
+        raise _held_by_another(others[0].folder, output.plan.conflicts(others[0].provenance))
+    doomed = occupants if overwrite or others else []
+    growing = [occupant for occupant in occupants if has_grown(output.plan, occupant.provenance)]
+    refuse_linked((each.folder for each in (*doomed, *growing) if each.files), output.root)
+    return doomed
 
 
-def claim(output: Output, *, overwrite: bool = False) -> None:
-    """Makes the folders ready for the plan. Afterwards they hold nothing, or work of this very plan."""
-    check(output, overwrite=overwrite)
-    if overwrite:
-        clear(output)
-    wanted = output.plan.provenance()
-    for split, manifest in output.manifests().items():
-        if missing := [shard.name for shard in manifest.shards if not output.has_shard(split, shard)]:
-            path = storage.join(output.folders[split], missing[0])
-            raise OutputError(f"{path} is missing or has the wrong size; use --overwrite to start again")
-    if output.is_complete():
+def claim(output: Output, *, overwrite: bool = False, repair: bool = False) -> None:
+    """Makes the folders ready for the plan. Afterwards they hold nothing but sound work of this very plan.
+
+    Files are judged by their sizes, or by their checksums if `repair`.
+    """
+    _remove(output, check(output, overwrite=overwrite))
+    unsettled = [split for split in output.folders if not settle(output, split, repair)]
+    if not unsettled:
         return output.remove_work()
-    if not wanted.write(output.job_file, exclusive=True) and (holder := Provenance.read(output.job_file)):
-        _refuse_other_job(output.root, holder, wanted)
-    for folder in output.folders.values():
-        storage.write_bytes(
-            storage.join(folder, UNFINISHED), b"Running the same command again finishes this.\n"
-        )
+    _write_job_file(output)
+    for split in unsettled:
+        reopen(output, split)
+    audit_receipts(output, unsettled, repair)
+
+
+def _write_job_file(output: Output) -> None:
+    wanted = output.plan.provenance()
+    storage.remove(output.stop_file)
+    holder = Provenance.read_if_sound(output.job_file)
+    if not holder:  # Whatever receipts there are, nothing says which job left them.
+        output.remove_receipts()
+    if not wanted.write(output.job_file, exclusive=True):
+        holder = Provenance.read_if_sound(output.job_file)
+        if holder and (conflicts := output.plan.conflicts(holder)):
+            raise _held_by_another(output.root, conflicts)
+        if not holder or holder.differences(wanted):
+            wanted.write(output.job_file)
+    storage.sync(output.job_file)
 
 
 def still_claimed(output: Output) -> bool:
@@ -71,16 +82,38 @@ def still_claimed(output: Output) -> bool:
 
 def clear(output: Output) -> None:
     """Removes the files that lensmill wrote in these folders, and no others."""
-    occupants = _occupants(output)
-    if occupants:  # Should this be interrupted, the job file still says whose the remaining files are.
-        occupants[0].provenance.write(output.job_file, exclusive=True)
-    storage.remove_tree(output.receipt_folder)
-    for occupant in occupants:
-        for path in sorted(occupant.files, key=lambda path: storage.name_of(path) != MANIFEST):
-            storage.remove(path)
-        storage.remove_partial_files(occupant.folder)
+    _remove(output, occupants_of(output))
     output.remove_work()
+
+
+def give_up(output: Output) -> None:
+    """After a user's mistake: lets the corrected command have the folder without `overwrite`, if it can.
+
+    That is at once if no shard is finished. Else the job's next claim decides: see `Output.stop_file`.
+    """
+    if not storage.exists(output.job_file):
+        return
+    names = {storage.name_of(path) for occupant in occupants_of(output) for path in occupant.files}
+    if names <= {UNFINISHED} and not any(output.receipt_paths()):
+        clear(output)
+    elif output.plan.kind and MANIFEST not in names:
+        storage.write_bytes(output.stop_file, b"A bad input stopped this job. Another may replace it.\n")
+
+
+def _remove(output: Output, occupants: Sequence[Occupant]) -> None:
+    """Leaves scratch files and drafts, which may be the new job's."""
+    if not occupants:
+        return
+    # Should this be interrupted, the job file still says whose the remaining files are.
+    occupants[0].provenance.write(output.job_file, exclusive=True)
+    output.remove_receipts()
+    for occupant in occupants:
+        for path in sorted(occupant.files, key=lambda path: storage.name_of(path) not in (MANIFEST, LEDGER)):
+            storage.remove(path)
+    storage.remove(output.stop_file)
+    storage.remove(output.job_file)
     for folder in {occupant.folder for occupant in occupants} - {output.root}:
+        storage.remove_partial_files(folder)
         storage.remove_if_empty(folder)
 
 
@@ -109,51 +142,6 @@ def locked(output: Output) -> Iterator[None]:
             storage.remove_if_empty(output.root)
 
 
-def _occupants(output: Output) -> list[_Occupant]:
-    occupants = []
-    if job := Provenance.read(output.job_file):
-        shard = r"\d+".join(map(re.escape, re.split(r"\{.*?\}", job.shard_name)))
-        names = "|".join(
-            (shard, *map(re.escape, (SIZE_FILE, SCHEMA_FILE, TRUTH_FILE, UNFINISHED, *job.file_names)))
-        )
-        for split in job.splits:
-            folder = output.folders.get(split, storage.join(output.root, split))
-            files = {entry.path for entry in storage.find(folder, names)}
-            occupants.append(_Occupant(folder, job, files))
-    own = {output.root, *output.folders.values()}
-    below = {entry.path for entry in storage.list_folder(output.root) if entry.is_folder}
-    for folder in sorted(own | below):
-        try:
-            manifest = Manifest.read(storage.join(folder, MANIFEST))
-        except InputError as error:
-            if folder in own:
-                raise OutputError(f"{error}; {_ELSEWHERE}") from None
-            continue
-        if manifest and (folder in own or manifest.split == storage.name_of(folder)):
-            listed = (MANIFEST, *manifest.files, *(shard.name for shard in manifest.shards))
-            occupants.append(_Occupant(folder, manifest, {storage.join(folder, name) for name in listed}))
-    return occupants
-
-
-def _refuse_strangers(output: Output, occupants: list[_Occupant]) -> None:
-    ours = {path for occupant in occupants for path in occupant.files}
-    names = (SIZE_FILE, SCHEMA_FILE, TRUTH_FILE, *output.plan.file_names)
-    clashing = "|".join((RECORD_FILE, output.plan.reserved, *map(re.escape, names)))
-    for folder in output.folders.values():
-        for entry in storage.find(folder, clashing):
-            if entry.path not in ours:
-                raise OutputError(f"{entry.path} was not written by lensmill; move it, or {_ELSEWHERE}")
-
-
-def _refuse_own_inputs(output: Output, occupants: list[_Occupant]) -> None:
-    for path in output.plan.inputs:
-        for occupant in occupants:
-            is_folder = storage.is_within(path, occupant.folder) and storage.is_within(occupant.folder, path)
-            if is_folder or any(fnmatch.fnmatchcase(file, path) for file in occupant.files):
-                raise OutputError(f"{path} is an input, so it cannot be replaced; {_ELSEWHERE}")
-
-
-def _refuse_other_job(folder: str, found: Provenance, wanted: Provenance) -> None:
-    if differences := found.differences(wanted):
-        shown = "; ".join(differences[:4]) + ("; and more" if len(differences) > 4 else "")
-        raise OutputError(f"{folder} holds another run ({shown}). Use --overwrite, or {_ELSEWHERE}")
+def _held_by_another(folder: str, conflicts: list[str]) -> OutputError:
+    shown = "; ".join(conflicts[:4]) + ("; and more" if len(conflicts) > 4 else "")
+    return OutputError(f"{folder} holds another run ({shown}). Use --overwrite, or {ELSEWHERE}")

@@ -2,18 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
 from lensmill.datasets.splits import apportion
+from lensmill.errors import InputError
 
 Integers = NDArray[np.int64]
 
 _UNDEALT = -1
 _SEARCHED_GROUPS = 512
+
+
+class Tally(NamedTuple):
+    """Groups in rising order, each with its number of records; and the records left out, by reason."""
+
+    groups: Integers
+    sizes: Integers
+    rejected: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -28,14 +37,21 @@ class Deal:
         """Where each of `groups` is in this deal."""
         return np.searchsorted(self.groups, groups)
 
+    def tally(self) -> Tally:
+        """What was dealt."""
+        return Tally(self.groups, self.sizes, {})
+
     def write(self, path: str) -> None:
         """Stores the deal as three rows of little-endian int64."""
         storage.write_bytes(path, np.array([self.groups, self.sizes, self.splits], dtype="<i8").tobytes())
+        storage.sync(path)
 
     @classmethod
     def read(cls, path: str) -> Self:
         """Reads what `write` stored."""
-        return cls(*np.frombuffer(storage.read_bytes(path), dtype="<i8").reshape(3, -1))
+        if len(data := storage.read_bytes(path)) % 24:
+            raise InputError(f"{path}: the file is truncated")
+        return cls(*np.frombuffer(data, dtype="<i8").reshape(3, -1))
 
 
 def deal(

@@ -8,15 +8,14 @@ import google_crc32c
 
 from lensmill import storage
 from lensmill.datasets.claim import still_claimed
-from lensmill.datasets.manifest import FORMAT_VERSION, SCHEMA_FILE, SIZE_FILE, TRUTH_FILE, Manifest, Shard
-from lensmill.datasets.output import Output, Receipt
-from lensmill.datasets.reader import RECORD_FILE, ChecksummedFile, checksum_of
+from lensmill.datasets.manifest import SCHEMA_FILE, SIZE_FILE, TRUTH_FILE, Manifest
+from lensmill.datasets.output import LEDGER, Ledger, Output, Receipt
+from lensmill.datasets.reader import checksum_of
 from lensmill.datasets.truth import join_pieces
 from lensmill.errors import JobError
-from lensmill.records.layout import LayoutSurvey, merge_layouts
+from lensmill.records.layout import Layout, merge_layouts
 from lensmill.records.schema import schema_text
-from lensmill.records.slots import RawRecord
-from lensmill.records.tfrecord import read_records
+from lensmill.version import FORMAT_VERSION
 
 
 def finish(output: Output, **described: Any) -> list[str]:
@@ -61,10 +60,21 @@ def _finish_split(output: Output, split: str, receipts: list[Receipt], described
     for name, content in files.items():
         storage.write_bytes(storage.join(folder, name), content)
     checksums = {name: google_crc32c.value(content) for name, content in files.items()}
-    if pieces := [output.truth_path(split, receipt.number) for receipt in receipts if receipt.has_truth]:
+    if pieces := {
+        r.shard.name: output.truth_path(split, r.number) for r in receipts if r.shard and r.has_truth
+    }:
         join_pieces(pieces, path := storage.join(folder, TRUTH_FILE))
         checksums[TRUTH_FILE] = checksum_of(path)
-    manifest.model_copy(update={"files": checksums}).write(output.manifest_path(split))
+    manifest = manifest.model_copy(update={"files": checksums})
+    Ledger(
+        manifest=manifest,
+        layout=layout,
+        receipts=[receipt.model_copy(update={"layout": Layout()}) for receipt in receipts],
+        shuffled=storage.read_text(output.shuffle_file) if storage.exists(output.shuffle_file) else "",
+    ).write(output.ledger_path(split))
+    for name in (*checksums, LEDGER):
+        storage.sync(storage.join(folder, name))
+    manifest.write(output.manifest_path(split))
     storage.sync(output.manifest_path(split))
 
 
@@ -78,30 +88,3 @@ def _rejections(output: Output, split: str, receipts: list[Receipt]) -> dict[str
     else:
         rejected["filtered_at_least"] += sum(receipt.gaps for receipt in receipts)
     return dict(sorted((+rejected).items()))
-
-
-def unplanned_files(output: Output) -> list[tuple[int, str]]:
-    """Numbers the files that another sink has written in a dataset's folder."""
-    return list(enumerate(entry.path for entry in storage.find(output.root, RECORD_FILE)))
-
-
-def issue_receipt(output: Output, number: int, path: str) -> None:
-    """Reads a file that another sink wrote and leaves its receipt. A file without records is removed."""
-    if not (entry := storage.stat(path)) or not still_claimed(output):
-        return
-    survey, count = LayoutSurvey(), 0
-    with ChecksummedFile(path) as file:
-        for data in read_records(file, path) if entry.size else ():
-            survey.add(RawRecord(data))
-            count += 1
-    if not count:
-        return storage.remove(path)
-    shard = Shard(name=storage.name_of(path), count=count, bytes=file.size, crc32c=file.crc32c)
-    receipt = Receipt(split="", number=number, shard=shard, slots=count, layout=survey.layout)
-    receipt.write(output.receipt_path("", number))
-
-
-def note_rejections(output: Output, rejected: dict[str, int]) -> None:
-    """Leaves a receipt for rejections that belong to no shard."""
-    if rejected and still_claimed(output):
-        Receipt(split="", number=-1, shard=None, rejected=rejected).write(output.receipt_path("", -1))

@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import metadata
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import xxhash
 from pydantic import AfterValidator, BaseModel, ValidationError, field_validator
@@ -15,14 +16,14 @@ from lensmill.errors import InputError
 from lensmill.limits import MAX_MANIFEST_BYTES
 from lensmill.records.layout import FeatureLayout
 from lensmill.settings import CompressionName
+from lensmill.version import FORMAT_VERSION, VERSION
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SIZE_FILE = "dataset_size.txt"
 SCHEMA_FILE = "schema.pbtxt"
 TRUTH_FILE = "truth.parquet"
 
-_LIBRARIES = ("lensmill", "apache-beam", "astropy", "galsim", "isal", "numba", "numpy", "scipy", "tensorflow")
+_LIBRARIES = ("apache-beam", "astropy", "galsim", "isal", "numba", "numpy", "scipy", "tensorflow")
 _HASHED_BYTES = 256 * 2**20
 
 
@@ -39,46 +40,69 @@ PlainName = Annotated[str, AfterValidator(_plain_name)]
 class Document(BaseModel, frozen=True):
     """A JSON file."""
 
+    limit: ClassVar[int] = MAX_MANIFEST_BYTES
+
     @classmethod
     def read(cls, path: str) -> Self | None:
         """The document at `path`; None if there is no such file."""
         if not storage.exists(path):
             return None
         try:
-            return cls.model_validate_json(storage.read_text(path, MAX_MANIFEST_BYTES))
+            return cls.model_validate_json(storage.read_text(path, cls.limit))
         except ValidationError as error:
             first = error.errors()[0]
             cause = " ".join((*map(str, first["loc"]), first["msg"].removeprefix("Value error, ").lower()))
             raise InputError(f"{path}: damaged, or not written by this lensmill: {cause}") from None
 
+    @classmethod
+    def read_if_sound(cls, path: str) -> Self | None:
+        """The document at `path`; None if there is no such file, or it is damaged."""
+        try:
+            return cls.read(path)
+        except InputError:
+            storage.open_file(path).close()  # One that we may not open is not known to be damaged.
+            return None
+
     def write(self, path: str, *, exclusive: bool = False) -> bool:
         """Writes the document atomically; see `storage.write_bytes`."""
-        return storage.write_bytes(path, f"{self.model_dump_json(indent=1)}\n".encode(), exclusive=exclusive)
+        return storage.write_bytes(path, f"{self._json()}\n".encode(), exclusive=exclusive)
+
+    def _json(self) -> str:
+        return self.model_dump_json(indent=1)
 
 
 class Provenance(Document, frozen=True):
     """All that decides a job's files."""
 
-    splits: list[str]
+    model_version: int = 1
+    splits: list[PlainName | Literal[""]]
     examples_per_shard: int | None
     compression_type: CompressionName
     shard_name: str
     file_names: list[PlainName] = []
     settings: dict[str, Any]
+    steps: list[dict[str, Any]] = []
+    """The name and settings of each of our transforms that came before the sink, but for the plan's own."""
     inputs: dict[str, str]
     versions: dict[str, str]
+
+    @property
+    def shard_pattern(self) -> str:
+        """A regular expression for `shard_name` with any numbers."""
+        return r"\d+".join(map(re.escape, re.split(r"\{.*?\}", self.shard_name)))
 
     def differences(self, wanted: "Provenance") -> list[str]:
         """How `wanted` differs from this, in words."""
         if self == wanted:
             return []
-        old, new = (json.loads(each.model_dump_json()) for each in (self, wanted))
+        fields = set(Provenance.model_fields)
+        old, new = (json.loads(each.model_dump_json(include=fields)) for each in (self, wanted))
         changed = [
             f"the content of {path} has changed"
             for path, fingerprint in self.inputs.items()
             if wanted.inputs.get(path, fingerprint) != fingerprint
         ]
-        for name in ("settings", *Provenance.model_fields.keys() - {"settings", "inputs"}):
+        for name in ("settings", *sorted(fields - {"settings", "inputs"})):
             changed += _differences("" if name in ("settings", "versions") else name, old[name], new[name])
         if not changed and self.inputs != wanted.inputs:
             changed.append(f"the inputs were {list(self.inputs)}, now {list(wanted.inputs)}")
@@ -147,7 +171,7 @@ def _brief(value: Any) -> str:
 @cache
 def library_versions() -> dict[str, str]:
     """The versions of the libraries that can change a record's bytes."""
-    versions = {}
+    versions = {"lensmill": VERSION}
     for name in _LIBRARIES:
         try:
             versions[name] = metadata.version(name)

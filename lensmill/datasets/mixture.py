@@ -8,6 +8,7 @@ from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.shards import Element
 from lensmill.datasets.sources import Source
 from lensmill.datasets.splits import apportion
+from lensmill.datasets.truth import truth_beside
 from lensmill.errors import InputError, SettingsError
 from lensmill.records.record import Record
 from lensmill.storage.paths import PathLike
@@ -59,6 +60,9 @@ class MixtureSource(Source):
     def inputs(self) -> Mapping[str, str]:
         return self._inputs
 
+    def paths(self) -> Sequence[str]:
+        return [part.file.path for part in self._parts if part.file.crc32c is None]
+
     def counts(self) -> Mapping[str, int | None]:
         return {UNSPLIT: self._count}
 
@@ -72,9 +76,10 @@ class MixtureSource(Source):
 
     def elements(self, plan: Plan, task: Task) -> Iterator[Element]:
         part = self._parts[task.part]
+        truth = truth_beside(part.file.path) if part.file.crc32c else {}
         for position, record in enumerate(part.file.elements(self.kind)):
             for number in part.numbers(position, position + 1):
-                yield record.with_slot(plan.slot(UNSPLIT, number))
+                yield record.with_slot(plan.slot(UNSPLIT, number, truth=truth.get(position)))
 
 
 def checked_weights(weights: Sequence[float] | None, datasets: int) -> Sequence[float]:

@@ -1,9 +1,11 @@
 """Where a job's files go, and the receipts that say which shards are finished.
 
 While a job runs, its root folder holds `_work/`: `job.json` (the job's provenance), `receipts/` and
-`scratch/`. Each dataset's folder holds `_unfinished`. Both go once every manifest is written.
+`scratch/`. Each dataset's folder holds `_unfinished`. Both go once every manifest is written, and the
+receipts live on in each split's ledger. Even in `_work/`, only files with names that we give are removed.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -11,12 +13,21 @@ from typing import Self
 from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST, Document, Manifest, Shard
 from lensmill.datasets.plan import Plan
+from lensmill.datasets.truth import is_piece
 from lensmill.errors import SettingsError
 from lensmill.records.layout import Layout
 from lensmill.storage.paths import PathLike
 
 WORK = "_work"
 UNFINISHED = "_unfinished"
+LEDGER = ".lensmill-ledger.json"
+_RECEIPT = r".*-\d{5,}\.json"
+_WITH_RECEIPTS = {
+    "": rf"{_RECEIPT}|.*-\d{{5,}}\.arrow|shuffle\.checksum",
+    "notes": r"\d{6,}",
+    "segments": r"\d{6,}",
+}
+_SCRATCH = r"(spill|run|tasks|part|lensmill-shuffle)-[0-9a-f]{32}(\.\w+)?"
 Destination = PathLike | Mapping[str, PathLike]
 """A folder, with a subfolder for each split if there are splits; or each split's own folder."""
 
@@ -28,6 +39,8 @@ class Receipt(Document, frozen=True):
     number: int
     shard: Shard | None
     """None if every record of the shard was dropped, so that it has no file."""
+    planned: int | None = None
+    """How many slots its split had in the plan."""
     slots: int = 0
     """How many slots arrived, as records or as rejections."""
     gaps: int = 0
@@ -35,6 +48,26 @@ class Receipt(Document, frozen=True):
     rejected: dict[str, int] = {}
     layout: Layout = Layout()
     has_truth: bool = False
+
+
+class Ledger(Document, frozen=True):
+    """A hidden file of a finished split: a copy of its manifest, and what mending or growing it takes."""
+
+    limit = 4 * Document.limit
+
+    manifest: Manifest
+    layout: Layout
+    receipts: list[Receipt]
+    """Without their layouts."""
+    shuffled: str = ""
+    """What `Output.shuffle_file` held."""
+
+    def whole_receipts(self) -> Iterator[Receipt]:
+        """The receipts, each with the layout of the whole split."""
+        return (receipt.model_copy(update={"layout": self.layout}) for receipt in self.receipts)
+
+    def _json(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
 
 
 @dataclass(frozen=True)
@@ -62,6 +95,16 @@ class Output:
         return storage.join(self.root, WORK, "job.json")
 
     @property
+    def stop_file(self) -> str:
+        """Says that a bad input stopped a conversion. It can still be resumed, but also replaced unasked."""
+        return storage.join(self.root, WORK, "stopped-by-bad-input")
+
+    @property
+    def shuffle_file(self) -> str:
+        """Identifies the records that the finished shards are a shuffle of."""
+        return storage.join(self.receipt_folder, "shuffle.checksum")
+
+    @property
     def scratch(self) -> str:
         """A folder for files that no later attempt needs."""
         return storage.join(self.root, WORK, "scratch")
@@ -74,6 +117,15 @@ class Output:
     def manifest_path(self, split: str) -> str:
         """Where a split's manifest goes."""
         return storage.join(self.folders[split], MANIFEST)
+
+    def ledger_path(self, split: str) -> str:
+        """Where a split's ledger goes."""
+        return storage.join(self.folders[split], LEDGER)
+
+    def ledger(self, split: str) -> Ledger | None:
+        """A split's ledger, if it is sound and of this job."""
+        found = Ledger.read_if_sound(self.ledger_path(split))
+        return found if found and not self.plan.conflicts(found.manifest) else None
 
     def shard_path(self, split: str, shard: int, shards: int) -> str:
         """Where a shard goes."""
@@ -98,13 +150,12 @@ class Output:
 
     def is_finished(self, split: str, shard: int) -> bool:
         """Whether a source may skip this shard."""
-        if receipt := Receipt.read(self.receipt_path(split, shard)):
-            return self.has_file_of(receipt)
-        return storage.exists(self.manifest_path(split))
-
-    def has_file_of(self, receipt: Receipt) -> bool:
-        """Whether the file that a receipt vouches for is there, at its full size."""
-        return receipt.shard is None or self.has_shard(receipt.split, receipt.shard)
+        if split in self.plan.counts and storage.exists(self.manifest_path(split)):
+            return True
+        receipt = Receipt.read_if_sound(self.receipt_path(split, shard))
+        if not receipt or (receipt.shard and not self.has_shard(split, receipt.shard)):
+            return False
+        return not receipt.has_truth or is_piece(self.truth_path(split, shard))
 
     def has_shard(self, split: str, shard: Shard) -> bool:
         """Whether a shard's file is there, at its full size."""
@@ -113,22 +164,38 @@ class Output:
 
     def receipt_paths(self) -> Iterator[str]:
         """The receipts written so far."""
-        entries = storage.list_folder(self.receipt_folder)
-        return (entry.path for entry in entries if entry.path.endswith(".json"))
+        return (entry.path for entry in storage.named(self.receipt_folder, _RECEIPT))
+
+    def remove_receipts(self) -> None:
+        """Removes the receipts, and all that waits with them."""
+        for name, pattern in _WITH_RECEIPTS.items():
+            for entry in storage.named(storage.join(self.receipt_folder, name), pattern):
+                storage.remove(entry.path)
+
+    def remove_scratch(self) -> None:
+        """Removes the scratch files of every attempt."""
+        for entry in storage.list_folder(self.scratch):
+            if re.fullmatch(_SCRATCH, storage.name_of(entry.path)):
+                (storage.remove_tree if entry.is_folder else storage.remove)(entry.path)
 
     def remove_work(self) -> None:
         """Removes `_work/`, and the drafts of killed writers."""
-        storage.remove_tree(self.scratch)
-        storage.remove_tree(self.receipt_folder)
+        self.remove_scratch()
+        self.remove_receipts()
         for folder in self.folders.values():
             storage.remove(storage.join(folder, UNFINISHED))
+        storage.remove(self.stop_file)
         storage.remove(self.job_file)
         self.remove_drafts()
-        storage.remove_if_empty(storage.join(self.root, WORK))
+        for folder in self._working_folders():
+            storage.remove_if_empty(folder)
 
     def remove_drafts(self) -> None:
         """Removes the drafts of killed writers."""
-        within = (entry.path for entry in storage.list_folder(self.receipt_folder) if entry.is_folder)
-        working = (storage.join(self.root, WORK), self.receipt_folder, *within)
-        for folder in {self.root, *working, *self.folders.values()}:
+        for folder in {self.root, *self._working_folders(), *self.folders.values()}:
             storage.remove_partial_files(folder)
+
+    def _working_folders(self) -> list[str]:
+        """Innermost first."""
+        with_receipts = (storage.join(self.receipt_folder, name) for name in reversed(_WITH_RECEIPTS))
+        return [self.scratch, *with_receipts, storage.join(self.root, WORK)]

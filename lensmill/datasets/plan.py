@@ -4,16 +4,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from lensmill import storage
+from lensmill.datasets.continuing import conflicts
 from lensmill.datasets.manifest import Manifest, Provenance, library_versions
 from lensmill.errors import SettingsError
 from lensmill.limits import MAX_SHARDS
 from lensmill.records.slots import Slot, Truth
 from lensmill.settings import CompressionName
+from lensmill.version import MODEL_VERSION
 
 UNSPLIT = ""
 """The name of the only split of a dataset that has none."""
 
 Sidecars = Callable[[Manifest], Mapping[str, bytes]]
+_WATCHED_FILES = 2000
+_WATCHED_OBJECTS = 8
 
 
 def check_shard_size(total: int, size: int, key: str = "examples_per_shard") -> None:
@@ -23,6 +28,12 @@ def check_shard_size(total: int, size: int, key: str = "examples_per_shard") -> 
             f"{total:,} records, {size:,} in each shard, exceed the limit of {MAX_SHARDS:,} shards; "
             f"raise {key} to {-(-total // MAX_SHARDS):,} or more"
         )
+
+
+def to_watch(paths: Sequence[str]) -> list[storage.Entry]:
+    """Input files as they are now: all of them, or an even sample if looking at all would slow each shard."""
+    most = _WATCHED_OBJECTS if any(map(storage.is_remote, paths[:1])) else _WATCHED_FILES
+    return [entry for path in paths[:: -(-len(paths) // most) or 1] if (entry := storage.stat(path))]
 
 
 class Task(NamedTuple):
@@ -58,6 +69,14 @@ class Plan:
     """Where set, the name of each shard, which is written even if empty; then those of the sidecars."""
     reserved: str = ""
     """A regular expression: any further names that the format's readers would take for a part of it."""
+    watched: Sequence[storage.Entry] = ()
+    """Input files, which must be as they were when the plan was made whenever a shard is finished."""
+    steps: Sequence[Mapping[str, Any]] = ()
+    """See `Provenance.steps`."""
+    may_rise: Sequence[str] = ()
+    """Settings that a resumed job may raise, or turn on, because no finished record would change."""
+    grain: int = 1
+    """Where `count` may rise: the records of an incomplete last block of this size depend on it."""
 
     def file_name(self, shard: int, shards: int) -> str:
         """What a shard is called."""
@@ -65,15 +84,33 @@ class Plan:
             self.file_names[shard] if self.file_names else self.shard_name.format(shard=shard, shards=shards)
         )
 
+    def shard_names(self, split: str) -> list[str]:
+        """What each shard of a counted split is called."""
+        shards = self.slot(split, 0).shards
+        return [self.file_name(shard, shards) for shard in range(shards)]
+
+    def conflicts(self, earlier: Provenance) -> list[str]:
+        """Why this job cannot go on from the files of an earlier one; nothing if it can."""
+        return conflicts(earlier, self.provenance(), self.may_rise)
+
+    def keeps(self, split: str, shard: int, planned: int | None) -> bool:
+        """Whether a shard that was made when its split had `planned` slots is a shard of this plan too."""
+        count, size = self.counts[split], self.examples_per_shard
+        if count == planned or not (count and planned and size):
+            return count == planned
+        return (shard + 1) * size <= min(count, planned) // self.grain * self.grain
+
     def provenance(self) -> Provenance:
-        """All that must be equal for one job to resume another."""
+        """All that decides the job's files."""
         return Provenance(
+            model_version=MODEL_VERSION,
             splits=list(self.counts),
             examples_per_shard=self.examples_per_shard,
             compression_type=self.compression_type,
             shard_name=self.shard_name,
             file_names=list(self.file_names),
             settings=dict(self.settings),
+            steps=list(map(dict, self.steps)),
             inputs=dict(self.inputs),
             versions=library_versions(),
         )

@@ -55,51 +55,65 @@ class Piece(NamedTuple):
 
 
 class ShardWriter:
-    """Streams one shard's elements, in order, to a draft of its file."""
+    """Streams one shard's elements, in order, to a draft of its file, or of the file at `path`."""
 
-    def __init__(self, output: Output, shard: ShardId) -> None:
+    def __init__(self, output: Output, shard: ShardId, path: str = "") -> None:
         self.shard = shard
         self._output = output
-        self._file = storage.PendingFile(output.shard_path(*shard))
+        self._file = storage.PendingFile(path or output.shard_path(*shard))
         self._records = RecordWriter(self._file.write, output.plan.compression_type)
         self._survey = LayoutSurvey(output.plan.kind)
         self._rejected: Counter[str] = Counter()
         self._truth: list[Truth] = []
         self._slots = self._count = 0
 
-    def add(self, element: Element | Features) -> None:
-        """Appends a record or the features of an Example, or counts a rejection."""
+    def add(self, element: Element | Features, slot: Slot | None = None) -> None:
+        """Appends a record or the features of an Example, or counts a rejection; with what `slot` carries."""
         self._slots += 1
+        for reason, amount in slot.rejected if slot else ():
+            self._rejected[reason] += amount
         if isinstance(element, Rejection):
             self._rejected[element.reason] += 1
             return
+        if slot and slot.truth:
+            self._truth.append({**slot.truth, "position": self._count})
         self._records.add(encode_example(element) if isinstance(element, dict) else element.to_bytes())
         self._survey.add(element)
         self._count += 1
 
     def commit(self, gaps: int = 0) -> None:
-        """Publishes the file, then its receipt."""
+        """Publishes the file, unless the very same one is vouched for already; then its receipt."""
+        output, (split, number, _) = self._output, self.shard
+        receipt = self._sealed(gaps)
+        with self._file:
+            if not still_claimed(output):
+                return
+            storage.require_unchanged(output.plan.watched)
+            earlier = Receipt.read_if_sound(output.receipt_path(split, number))
+            if (shard := receipt.shard) and not (
+                earlier and earlier.shard == shard and output.has_shard(split, shard)
+            ):
+                self._file.commit()
+        if self._truth:
+            write_piece(output.truth_path(split, number), self._truth)
+        receipt.write(output.receipt_path(split, number))
+
+    def _sealed(self, gaps: int = 0) -> Receipt:
+        """Ends the draft, and describes it."""
         self._records.finish()
         name = storage.name_of(self._file.path)
         shard = Shard(name=name, count=self._count, bytes=self._file.size, crc32c=self._records.crc32c)
-        has_file = self._count or self._output.plan.file_names
-        with self._file:
-            if not still_claimed(self._output):
-                return
-            if has_file:
-                self._file.commit()
-        if self._truth:
-            write_piece(self._output.truth_path(self.shard.split, self.shard.shard), self._truth)
-        Receipt(
+        return Receipt(
             split=self.shard.split,
             number=self.shard.shard,
-            shard=shard if has_file else None,
+            shard=shard if self._count or self._output.plan.file_names else None,
+            planned=self._output.plan.counts.get(self.shard.split),
             slots=self._slots,
             gaps=gaps,
             rejected=self._rejected,
             layout=self._survey.layout,
             has_truth=bool(self._truth),
-        ).write(self._output.receipt_path(self.shard.split, self.shard.shard))
+        )
 
     def discard(self) -> None:
         """Drops the draft. After `commit` this does nothing."""
@@ -132,13 +146,7 @@ class _SlotWriter(ShardWriter):
 
     def place(self, element: Element, slot: Slot) -> None:
         self._seen.append((slot, element.reason if isinstance(element, Rejection) else None))
-        for reason, amount in slot.rejected:
-            self._rejected[reason] += amount
-        if slot.truth and not isinstance(element, Rejection):
-            self._truth.append(
-                {**slot.truth, "shard": storage.name_of(self._file.path), "position": self._count}
-            )
-        self.add(element)
+        self.add(element, slot)
 
     def give_back(self) -> Iterator[tuple[Element, Slot]]:
         """The elements added so far, read back from the draft, which is then dropped."""

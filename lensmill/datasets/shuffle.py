@@ -1,15 +1,17 @@
 """A global shuffle in bounded memory, in which no record passes through the runner.
 
-1. `Scatter` gives each record a seeded hash as its key, and writes runs sorted by key.
+1. `Scatter` gives each record a seeded hash of its slot as its key, and writes runs sorted by key.
 2. `plan_gathers` counts the runs' keys in buckets, which tells where each shard's ranks lie.
 3. `gather` reads one shard's stretch of every run, and merges them.
 
-The order depends on the seed and the records alone, never on how they were bundled.
+The order never depends on how the records were bundled. Nor does it depend on their pixels, which differ by
+rounding from one machine to the next, unless there is nothing else to tell two records apart.
 """
 
+import json
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -20,21 +22,28 @@ import xxhash
 from numpy.typing import NDArray
 
 from lensmill import seeds, storage
-from lensmill.datasets.dealing import Deal, Integers, deal
+from lensmill.datasets.dealing import Deal, Integers, Tally, deal
 from lensmill.datasets.shards import Element
 from lensmill.datasets.splits import apportion, even_ranges
-from lensmill.errors import InputError, JobError, SettingsError
-from lensmill.records.example import decode_example
+from lensmill.errors import JobError, SettingsError
 from lensmill.records.kinds import parse_record
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord, Rejection, Slot, rejections_in
-from lensmill.settings import suggestion
 
 RUN_BYTES = 64 * 2**20
 _BUCKET_BITS = 12
 _BUCKETS = 2**_BUCKET_BITS
 _ROW = np.dtype(
-    [("key", "<u8"), ("group", "<i8"), ("start", "<u8"), ("length", "<u4"), ("crc", "<u4"), ("parsed", "?")]
+    [
+        ("key", "<u8"),
+        ("content", "<u8"),
+        ("group", "<i8"),
+        ("start", "<u8"),
+        ("length", "<u4"),
+        ("truth", "<u4"),  # How many of its last bytes are its row of the truth, as JSON.
+        ("crc", "<u4"),
+        ("parsed", "?"),
+    ]
 )
 _ROW_OVERHEAD = 300
 """Roughly the bytes that Python spends on a waiting record, beside its content."""
@@ -54,11 +63,14 @@ class Shuffle:
     """Where set, each split gets this many shards of nearly equal size, or one for each record."""
     shard_sizes: Sequence[int] = ()
     """Where set, the records in each shard. Any beyond their sum are left out."""
-    group_by: str | None = None
+    group_of: Callable[[Any], int | None] | None = None
+    """Where set, records of one group share a split. A record of no group is dealt on its own."""
     deal_path: str = ""
     """Where the deal of groups to splits is kept."""
     parents_of: str = ""
     """Set when groups are the parents of this source: shares then count groups, and each split needs one."""
+    has_own_slots: bool = False
+    """Whether it is certain that each record has a slot which no other has."""
 
 
 class Run(NamedTuple):
@@ -67,11 +79,12 @@ class Run(NamedTuple):
     path: str
     records: int
     rejected: Mapping[str, int]
+    index_path: str
 
     def rows(self, start: int = 0, stop: int | None = None) -> storage.Range:
         """Where some rows of the index are."""
         length = (self.records if stop is None else stop) - start
-        return storage.Range(f"{self.path}.index", start * _ROW.itemsize, length * _ROW.itemsize)
+        return storage.Range(self.index_path, start * _ROW.itemsize, length * _ROW.itemsize)
 
 
 class Gather(NamedTuple):
@@ -87,13 +100,13 @@ class Scatter:
 
     def __init__(self, shuffle: Shuffle) -> None:
         self._shuffle = shuffle
-        self._waiting: list[tuple[int, int, bool, bytes]] = []
+        self._waiting: list[tuple[int, int, int, int, bool, bytes]] = []
         self._size = 0
         self._rejected: Counter[str] = Counter()
         self._runs: list[Run] = []
 
     def add(self, element: Element | bytes) -> None:
-        """Buffers an element. Its slot's number tells it from equal records."""
+        """Buffers an element."""
         element = RawRecord(element) if isinstance(element, bytes) else element
         slot = element.slot
         for reason, amount in rejections_in(element):
@@ -101,11 +114,15 @@ class Scatter:
         if isinstance(element, Rejection):
             return
         data = element.to_bytes()
-        salt = f"{self._shuffle.seed} {slot.split} {slot.number}" if slot else str(self._shuffle.seed)
-        key = xxhash.xxh3_64_intdigest(xxhash.xxh3_128_digest(data) + salt.encode())
-        group = _group_of(element, self._shuffle.group_by) if self._shuffle.group_by else 0
-        self._waiting.append((key, group, isinstance(element, Record), data))
-        self._size += len(data) + _ROW_OVERHEAD
+        content = xxhash.xxh3_64_intdigest(data)
+        key = _key(self._shuffle.seed, *((slot.split, slot.number) if slot else (content,)))
+        group = self._shuffle.group_of(element) if self._shuffle.group_of else 0
+        group = key - 2**63 if group is None else group
+        truth = json.dumps(slot.truth, default=lambda array: array.tolist()) if slot and slot.truth else ""
+        self._waiting.append(
+            (key, content, group, len(truth), isinstance(element, Record), data + truth.encode())
+        )
+        self._size += len(data) + len(truth) + _ROW_OVERHEAD
         if self._size >= RUN_BYTES:
             self._write_run()
 
@@ -120,51 +137,61 @@ class Scatter:
         path = storage.join(self._shuffle.scratch, f"run-{uuid.uuid4().hex}")
         rows = []
         with storage.PendingFile(path) as file:
-            for key, group, parsed, data in self._waiting:
-                rows.append((key, group, file.size, len(data), google_crc32c.value(data), parsed))
+            for key, content, group, truth, parsed, data in self._waiting:
+                rows.append(
+                    (key, content, group, file.size, len(data), truth, google_crc32c.value(data), parsed)
+                )
                 file.write(data)
             file.commit()
         storage.write_bytes(f"{path}.index", np.array(rows, dtype=_ROW).tobytes())
-        self._runs.append(Run(path, len(rows), dict(self._rejected)))
+        self._runs.append(Run(path, len(rows), dict(self._rejected), f"{path}.index"))
         self._waiting, self._size, self._rejected = [], 0, Counter()
 
 
-def _group_of(record: Record | RawRecord, key: str) -> int:
-    """One integer is its own group; any other value is hashed."""
-    features = record.stored_features() if isinstance(record, Record) else decode_example(record.data)
-    if key not in features:
-        raise InputError(f"group_by: a record has no feature {key!r}; {suggestion(key, sorted(features))}")
-    values = features[key]
-    if isinstance(values, tuple):
-        content = b"".join(len(value).to_bytes(8) + bytes(value) for value in values)
-    elif (numbers := np.ravel(values)).dtype.kind == "i" and len(numbers) == 1:
-        return int(numbers[0])
-    else:
-        content = (numbers.astype("<f4") + 0 if numbers.dtype.kind == "f" else numbers).tobytes()
-    return xxhash.xxh3_64_intdigest(content) - 2**63
+def _key(*labels: object) -> int:
+    return xxhash.xxh3_64_intdigest(" ".join(map(str, labels)).encode())
 
 
 def _indexes(runs: Sequence[Run]) -> Iterator[NDArray[Any]]:
     return (np.frombuffer(data, _ROW) for data in storage.read_ranges(run.rows() for run in runs))
 
 
-def checksum(runs: Sequence[Run]) -> str:
+def checksum(shuffle: Shuffle, runs: Sequence[Run]) -> str:
     """Identifies the set of scattered records, however it was bundled."""
-    return str(sum(int(index["key"].sum()) for index in _indexes(runs)) % 2**64)
+    marks = (
+        index["key"] if shuffle.has_own_slots else index["key"] ^ index["content"] for index in _indexes(runs)
+    )
+    return str(sum(int(each.sum()) for each in marks) % 2**64)
 
 
-def deal_groups(shuffle: Shuffle, runs: Sequence[Run], earlier: Sequence[Deal] = ()) -> Deal:
-    """Deals the scattered groups to the splits, and stores the deal."""
+def untied(runs: Sequence[Run]) -> list[Run]:
+    """The runs, with new keys from their content for records that share a slot, as two sources' do."""
+    keys = np.concatenate([np.zeros(0, "<u8"), *(index["key"].copy() for index in _indexes(runs))])
+    keys.sort()
+    if not len(tied := keys[1:][keys[1:] == keys[:-1]]):
+        return list(runs)
+    for run, index in zip(runs, map(np.copy, _indexes(runs)), strict=True):
+        is_tied = tied[np.searchsorted(tied, index["key"]) % len(tied)] == index["key"]
+        index["key"][is_tied] = [_key(*pair) for pair in index[["key", "content"]][is_tied].tolist()]
+        storage.write_bytes(f"{run.path}.untied", index[np.argsort(index["key"])].tobytes())
+    return [run._replace(index_path=f"{run.path}.untied") for run in runs]
+
+
+def tally_groups(runs: Sequence[Run]) -> Tally:
+    """The groups of the scattered records."""
     tally: Counter[int] = Counter()
     for index in _indexes(runs):
         tally.update(index["group"].tolist())
     groups, sizes = np.array(sorted(tally.items()), dtype=np.int64).reshape(-1, 2).T
-    rng = seeds.generator(shuffle.seed, "deal")
-    dealt = deal(groups, sizes, shuffle.shares, rng, by_size=not shuffle.parents_of, earlier=earlier)
+    return Tally(groups, sizes, sum((Counter(run.rejected) for run in runs), Counter[str]()))
+
+
+def deal_groups(shuffle: Shuffle, tally: Tally, earlier: Sequence[Deal] = ()) -> Deal:
+    """Deals groups to the splits. One that is in an `earlier` deal keeps its split."""
+    rng, by_size = seeds.generator(shuffle.seed, "deal"), not shuffle.parents_of
+    dealt = deal(tally.groups, tally.sizes, shuffle.shares, rng, by_size=by_size, earlier=earlier)
     if shuffle.parents_of:
-        rejected = sum((Counter(run.rejected) for run in runs), Counter[str]())
-        require_parents(shuffle.parents_of, len(set(dealt.splits)), len(shuffle.shares), rejected)
-    dealt.write(shuffle.deal_path)
+        require_parents(shuffle.parents_of, len(set(dealt.splits)), len(shuffle.shares), tally.rejected)
     return dealt
 
 
@@ -187,7 +214,7 @@ def plan_gathers(shuffle: Shuffle, runs: Sequence[Run], dealt: Deal | None) -> I
     bucket_starts = np.zeros((len(runs), _BUCKETS + 1), dtype=np.uint32)
     size = 0
     for number, index in enumerate(_indexes(runs)):
-        size += int(index["length"].sum())
+        size += int(index["length"].sum() - index["truth"].sum())
         buckets = (index["key"] >> (64 - _BUCKET_BITS)).astype(np.int64)
         np.add.at(histogram, (_piles(index, dealt), buckets), 1)
         bucket_starts[number] = np.searchsorted(buckets, np.arange(_BUCKETS + 1))
@@ -241,8 +268,10 @@ def gather(shuffle: Shuffle, task: Gather, dealt: Deal | None) -> Iterator[Recor
     chosen = eligible[np.argsort(rows["key"][eligible], kind="stable")][task.wanted.start : task.wanted.stop]
     places = zip(run_of[chosen].tolist(), rows[["start", "length"]][chosen].tolist(), strict=True)
     ranges = [storage.Range(paths[run], *place) for run, place in places]
-    checks = rows[["crc", "parsed"]][chosen].tolist()
-    for position, (data, (crc, parsed)) in enumerate(zip(storage.read_ranges(ranges), checks, strict=True)):
+    checks = rows[["truth", "crc", "parsed"]][chosen].tolist()
+    for position, (data, (truth, crc, parsed)) in enumerate(
+        zip(storage.read_ranges(ranges), checks, strict=True)
+    ):
         if google_crc32c.value(data) != crc:
             raise JobError(f"{ranges[position].path}: this temporary file is corrupt; run the job again")
         slot = task.first._replace(
@@ -250,7 +279,9 @@ def gather(shuffle: Shuffle, task: Gather, dealt: Deal | None) -> Iterator[Recor
             last=position == len(ranges) - 1,
             number=task.first.number + position,
             rejected=() if position else task.first.rejected,
+            truth=json.loads(data[-truth:]) if truth else None,
         )
+        data = data[: len(data) - truth]
         yield (parse_record(data) if parsed else RawRecord(data)).with_slot(slot)
 
 

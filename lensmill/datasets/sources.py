@@ -1,13 +1,15 @@
 """Sources: whatever makes a job's elements, task by task, each stamped with its slot."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, pairwise
 
+from lensmill import storage
 from lensmill.datasets.output import Output
-from lensmill.datasets.plan import UNSPLIT, Plan, Task, check_shard_size
+from lensmill.datasets.plan import UNSPLIT, Plan, Task, check_shard_size, to_watch
 from lensmill.datasets.reader import Dataset
 from lensmill.datasets.shards import Element
+from lensmill.datasets.truth import truth_beside
 from lensmill.records.record import Record
 from lensmill.records.slots import Rejection, Slot
 
@@ -29,6 +31,14 @@ class Source(ABC):
     def elements(self, plan: Plan, task: Task) -> Iterator[Element]:
         """The elements of a task, in order and with their slots."""
 
+    def paths(self) -> Sequence[str]:
+        """The files that it reads, and that no checksum protects from being replaced meanwhile."""
+        return ()
+
+    def watched(self) -> list[storage.Entry]:
+        """See `Plan.watched`."""
+        return to_watch(self.paths())
+
     def excluded(self) -> Mapping[str, int]:
         """Inputs that get no slot, by reason."""
         return {}
@@ -41,7 +51,13 @@ class Source(ABC):
         """The plan of a dataset that holds every element."""
         if examples_per_shard:
             check_shard_size(sum(filter(None, self.counts().values())), examples_per_shard)
-        return Plan(self.counts(), examples_per_shard, inputs=self.inputs(), excluded=self.excluded())
+        return Plan(
+            self.counts(),
+            examples_per_shard,
+            inputs=self.inputs(),
+            excluded=self.excluded(),
+            watched=self.watched(),
+        )
 
     def sample(self, size: int) -> list[Element]:
         """The first few elements, made here and now."""
@@ -97,6 +113,9 @@ class DatasetSource(Source):
     def inputs(self) -> Mapping[str, str]:
         return self.dataset.fingerprints
 
+    def paths(self) -> Sequence[str]:
+        return [file.path for file in self.dataset.files if file.crc32c is None]
+
     def counts(self) -> Mapping[str, int | None]:
         return {UNSPLIT: self.dataset.count}
 
@@ -119,7 +138,8 @@ class DatasetSource(Source):
                 yield plan.task(UNSPLIT, numbers, part)
 
     def elements(self, plan: Plan, task: Task) -> Iterator[Element]:
-        records = self.dataset.files[task.part].elements(self.kind)
+        file = self.dataset.files[task.part]
+        records, truth = file.elements(self.kind), truth_beside(file.path) if file.crc32c else {}
         # Reading one ahead finds the last record, and checks the file's end before that record is used.
         for position, (record, following) in enumerate(pairwise(chain(records, [None]))):
             number = task.numbers[position]
@@ -128,4 +148,4 @@ class DatasetSource(Source):
             else:
                 slot = Slot(UNSPLIT, task.part, len(self.dataset.files), position, following is None, number)
             assert record
-            yield record.with_slot(slot)
+            yield record.with_slot(slot._replace(truth=truth.get(position)) if truth else slot)

@@ -1,10 +1,13 @@
 """`truth.parquet`: a row for each record. Shards leave their rows with their receipts, to be joined."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from lensmill import storage
-from lensmill.errors import JobError
+from lensmill.datasets.manifest import TRUTH_FILE
+from lensmill.errors import InputError, JobError
 from lensmill.records.slots import Truth
 
 _GROUP_ROWS = 50_000
@@ -21,14 +24,21 @@ def write_piece(path: str, rows: Sequence[Truth]) -> None:
     storage.write_bytes(path, sink.getvalue().to_pybytes())
 
 
-def join_pieces(pieces: Sequence[str], path: str) -> None:
-    """Writes the table in bounded memory. Its bytes do not depend on how the rows were divided."""
+def is_piece(path: str) -> bool:
+    """Whether a shard's rows are there, whole. An Arrow file ends with the name of its format."""
+    entry, ending = storage.stat(path), b"ARROW1"
+    start = entry.size - len(ending) if entry else 0
+    return start > 0 and storage.read_range(path, start, len(ending)) == ending
+
+
+def join_pieces(pieces: Mapping[str, str], path: str) -> None:
+    """Joins each named shard's piece, in bounded memory. The bytes do not depend on how rows were divided."""
     import pyarrow as pa
     from pyarrow import parquet
 
     schema = pa.schema([])
-    for piece in pieces:
-        schema = pa.unify_schemas([schema, _read(piece).schema], promote_options="permissive")
+    for piece in pieces.items():
+        schema = pa.unify_schemas([schema, _read(*piece).schema], promote_options="permissive")
     first = ("example_id", "shard", "position")
     schema = pa.schema(
         sorted(schema, key=lambda field: (first.index(field.name) if field.name in first else 3, field.name))
@@ -45,18 +55,48 @@ def join_pieces(pieces: Sequence[str], path: str) -> None:
         file.commit()
 
 
-def _read(piece: str) -> Any:
+def rows_by_shard(path: str) -> Iterator[tuple[str, list[Truth]]]:
+    """Takes a table apart again, into each shard's name and rows."""
+    from pyarrow import parquet
+
+    with storage.open_file(path) as file:
+        rows = (row for batch in parquet.ParquetFile(file).iter_batches(1000) for row in batch.to_pylist())
+        for name, own in groupby(rows, itemgetter("shard")):
+            yield name, list(map(_as_made, own))
+
+
+def truth_beside(shard: str) -> dict[int, Truth]:
+    """The rows of a finished dataset's shard, by position; none if the dataset has no truth."""
+    if not storage.exists(path := storage.join(storage.parent_of(shard), TRUTH_FILE)):
+        return {}
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    with storage.open_file(path) as file:
+        try:
+            rows = parquet.read_table(file, filters=[("shard", "=", storage.name_of(shard))]).to_pylist()
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{path}: damaged: {error}. The command that made it mends it") from None
+    return {row["position"]: _as_made(row) for row in rows}
+
+
+def _as_made(row: Truth) -> Truth:
+    return {name: value for name, value in row.items() if value is not None and name != "shard"}
+
+
+def _read(shard: str, piece: str) -> Any:
     import pyarrow as pa
 
-    return pa.ipc.open_file(storage.read_bytes(piece)).read_all()
+    table = pa.ipc.open_file(storage.read_bytes(piece)).read_all()
+    return table.append_column("shard", pa.repeat(shard, len(table)))
 
 
-def _groups(pieces: Sequence[str], schema: Any) -> Iterator[Any]:
+def _groups(pieces: Mapping[str, str], schema: Any) -> Iterator[Any]:
     import pyarrow as pa
 
     held = schema.empty_table()
-    for piece in pieces:
-        held = pa.concat_tables([held, _read(piece)], promote_options="permissive")
+    for piece in pieces.items():
+        held = pa.concat_tables([held, _read(*piece)], promote_options="permissive")
         while len(held) >= _GROUP_ROWS:
             yield held.slice(0, _GROUP_ROWS)
             held = held.slice(_GROUP_ROWS)

@@ -6,6 +6,7 @@ import tempfile
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from lensmill import storage
@@ -50,6 +51,15 @@ class Catalog:
         """The file and extension of a galaxy's `GAL`, `PSF` or `NOISE` image."""
         units = self.table.get(f"{part}_HDU")
         return self._locate(self.table[f"{part}_FILENAME"][row]), 0 if units is None else int(units[row])
+
+    def ident(self, row: int) -> int | None:
+        """A galaxy's IDENT, if the catalogue has them. One that is no number is hashed."""
+        if "IDENT" not in self.table:
+            return None
+        text = str(self.table["IDENT"][row]).strip().removesuffix(".0")
+        return (
+            int(text) if re.fullmatch(r"-?\d{1,18}", text) else xxhash.xxh3_64_intdigest(text.encode()) >> 1
+        )
 
     def attributes(self, row: int) -> dict[str, float]:
         """What the table of fits knows of a galaxy."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -44,6 +44,9 @@ class CosmosSource(NumberedSource):
 
     def inputs(self) -> Mapping[str, str]:
         return {self.settings.path: fingerprint(self.catalog.files())}
+
+    def paths(self) -> Sequence[str]:
+        return [entry.path for entry in self.catalog.files()]
 
     def count(self) -> int:
         return len(self.catalog.rows)
@@ -95,7 +98,7 @@ class CosmosSource(NumberedSource):
         more: dict[str, Any] = self.catalog.attributes(row) if self.attributes else {}
         if self.spectra:
             more |= {"psf": galaxy.psf_modulus(), "ps": galaxy.log_power()}
-        return Galaxy(image=sealed(image), galaxy_id=row, **more)
+        return Galaxy(image=sealed(image), galaxy_id=row, ident=self.catalog.ident(row), **more)
 
 
 @lru_cache(maxsize=8)

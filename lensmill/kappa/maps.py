@@ -1,7 +1,7 @@
 """Convergence maps from files, with what their headers say."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -49,6 +49,9 @@ class MapSource(NumberedSource):
     def inputs(self) -> Mapping[str, str]:
         listed = [entry for entry in [storage.stat(self._halo_list)] if entry]
         return {self.settings.path: fingerprint([*self._entries(), *listed])}
+
+    def paths(self) -> Sequence[str]:
+        return [file.path for file in self.files]
 
     def count(self) -> int:
         return self.length or self._starts[-1]

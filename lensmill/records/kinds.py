@@ -35,6 +35,9 @@ class Galaxy(Record):
         optional=True,
     )
     galaxy_id: int | None = identifier("galaxy id", "The parent: its row in the catalogue, or its number.")
+    ident: int | None = identifier(
+        "galaxy ident", "The catalogue's IDENT, which is the same in every sample."
+    )
     mag_auto: float | None = attribute("mag_auto", "Apparent magnitude.", "mag")
     flux_radius: float | None = attribute("flux_radius", "Half-light radius.", "pixel")
     zphot: float | None = attribute("zphot", "Photometric redshift.")

@@ -1,12 +1,17 @@
 """The record of a survey's example. Features may be added, never renamed or dropped."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
+
+import numpy as np
 
 from lensmill.arrays import Image
 from lensmill.records.features import ARCSEC, Side, array, integer, names, number, square
 from lensmill.records.record import Record
 
+NO_PARENT = -1
 _RATE = "electron/s"
 _BANDS = Side("band count")
 _IMAGE = (*square("pixels"), _BANDS)
@@ -14,7 +19,7 @@ _IMAGE = (*square("pixels"), _BANDS)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SurveyImage(Record):
-    """A cut-out of a survey, with the main facts of its truth. A number that does not apply is 0."""
+    """A cut-out of a survey, with the main facts of its truth. What does not apply is 0, or -1 for an id."""
 
     kind = "survey"
     marks = frozenset({"image", "bands", "is lens"})
@@ -46,10 +51,10 @@ class SurveyImage(Record):
     example_id: int = integer(
         "example id", "The index in its split, and the key of its row in truth.parquet."
     )
-    galaxy_set: int = integer("galaxy set", "Position in the recipe's list of galaxies.")
-    galaxy_id: int = integer("galaxy id", "The source's parent within that set.")
+    galaxy_set: int = integer("galaxy set", "Position in the recipe's list of galaxies; -1 for a negative.")
+    galaxy_id: int = integer("galaxy id", "The source's parent within that set; -1 for a negative.")
     kappa_set: int = integer("kappa set", "Position in the recipe's list of kappa.")
-    kappa_id: int = integer("kappa id", "The map's parent within that set.")
+    kappa_id: int = integer("kappa id", "The map's parent within that set; -1 for a power law.")
     images: int = integer("images", "Of the source's centre, each with a magnification of 0.1 or more.")
     subhalos: int = integer("subhalos", "How many there are.")
     z_lens: float = number("z lens", "Redshift of the lens.")
@@ -70,6 +75,18 @@ class SurveyImage(Record):
     source_x: float = number("source x", "The source's centre, from the image's.", ARCSEC)
     source_y: float = number("source y", "Its y.", ARCSEC)
     source_radius: float = number("source radius", "Its half-light radius.", ARCSEC)
+
+    @classmethod
+    def lacks_parent(cls, features: Mapping[str, Any], key: str) -> bool:
+        """Whether these are a survey record's features, and `key` names a parent that it does not have.
+
+        Model 1 stored 0 for that, so the value itself cannot tell.
+        """
+        if not features.keys() >= cls.marks:
+            return False
+        if key in ("galaxy id", "galaxy set"):
+            return not np.any(features["is lens"])
+        return key == "kappa id" and bool(np.any(features.get("slope", 0)))
 
     @classmethod
     @cache

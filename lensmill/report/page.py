@@ -21,7 +21,7 @@ from lensmill.simulation.lenses import LensSource
 from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.pools import pools_are_ready
 from lensmill.simulation.recipe import Recipe
-from lensmill.simulation.regenerate import pools_of, recipe_of
+from lensmill.simulation.regenerate import pools_of, recipe_of, why_not_drawn
 from lensmill.simulation.selection import REASONS
 from lensmill.survey.settings import SURVEY_REASONS
 from lensmill.text import one_line, shape_text, size_text
@@ -76,18 +76,21 @@ def write_report(path: str, output: str, sample: int) -> list[str]:
     censuses, cards, candidates, notes = {}, list[gallery.Card](), None, []
     manifest = parts[0].manifest
     recipe = recipe_of(manifest) if manifest and manifest.kind in ("lens", "survey") else None
+    obstacle = why_not_drawn(parts[0].path, manifest, recipe) if manifest and recipe else None
     for part, summary in zip(parts, summaries, strict=True):
         examples = list(part.sample(sample)) if summary.sampled else []
         censuses[part.name or "all"] = census_of(part, examples)
-        cards = cards or _cards(part, spread(examples, _CARDS), recipe)
-    if manifest and recipe:
+        cards = cards or _cards(part, spread(examples, _CARDS), None if obstacle else recipe)
+    if obstacle:
+        notes.append(f"No candidates are drawn again, so the cuts' bias is not shown: {obstacle}.")
+    elif manifest and recipe:
         try:
             candidates = draw_candidates(
                 recipe, pools_of(parts[0].path, manifest), manifest.split, _CANDIDATES
             )
         except LensmillError as error:
             notes.append(f"No candidates could be drawn again, so the cuts' bias is not shown: {error}")
-    shared = shared_parents(censuses)
+    shared = shared_parents(censuses, recipe)
     mixed = (f"{each.path} holds records of several kinds." for each in summaries if each.kind == MIXED)
     warnings = [*shared, *mixed, *_not_finite(summaries)]
     page = _template().render(

@@ -12,6 +12,8 @@ from lensmill.errors import InputError
 from lensmill.load.for_numpy import Example
 from lensmill.records.survey import SurveyImage
 from lensmill.report.summary import Part, spread
+from lensmill.simulation.parents import READ_KINDS
+from lensmill.simulation.recipe import Recipe
 from lensmill.survey.settings import OF_THE_ARCS
 
 ROLES = {"galaxy": "galaxies", "kappa": "maps", "background": "cut-outs"}
@@ -30,6 +32,18 @@ class Census:
     )
     columns: dict[str, list[Any]] = field(default_factory=dict)
     """A sample of the truth, or of the records' numbers."""
+    idents: dict[tuple[int, int], int] = field(default_factory=dict)
+    """Of the galaxies that have one."""
+
+    def parents(self, role: str, recipe: Recipe | None) -> set[tuple[int, int]]:
+        """As they are dealt: in all sets that are read from files, one SUBID or IDENT is one parent."""
+        sets = getattr(recipe, {"galaxy": "galaxies"}.get(role, role), ())
+        read = {position for position, each in enumerate(sets) if each.kind in READ_KINDS}
+        idents = self.idents if role == "galaxy" else {}
+        return {
+            (-1, idents.get(parent, parent[1])) if parent[0] in read or parent in idents else parent
+            for parent in self.uses[role]
+        }
 
     def count(self, columns: Mapping[str, Sequence[Any]], rows: int) -> None:
         """Takes in some rows' parents."""
@@ -38,6 +52,8 @@ class Census:
             ids = columns.get(f"{role}_id", columns.get(role, ()))
             sets = columns.get(f"{role}_set", repeat(0))
             self.uses[role].update(parent for parent in zip(sets, ids, strict=False) if parent[1] is not None)
+        named = zip(*(columns.get(f"galaxy_{name}", ()) for name in ("set", "id", "ident")), strict=False)
+        self.idents |= {(position, number): ident for position, number, ident in named if ident is not None}
 
 
 def census_of(part: Part, sample: Sequence[Example]) -> Census:
@@ -77,11 +93,8 @@ def _read_truth(path: str, census: Census) -> None:
     with storage.open_file(path) as file:
         try:
             table = parquet.ParquetFile(file)
-            names = [
-                name
-                for name in table.schema_arrow.names
-                if name.removesuffix("_id").removesuffix("_set") in ROLES
-            ]
+            wanted = {role + suffix for role in ROLES for suffix in ("", "_id", "_ident", "_set")}
+            names = [name for name in table.schema_arrow.names if name in wanted]
             for group in spread(range(table.num_row_groups), _MOST_ROW_GROUPS):
                 rows = table.read_row_group(group, names)
                 census.count(rows.to_pydict(), len(rows))
@@ -91,12 +104,12 @@ def _read_truth(path: str, census: Census) -> None:
             raise InputError(f"{path}: truncated or corrupt: {error}") from None
 
 
-def shared_parents(censuses: Mapping[str, Census]) -> list[str]:
+def shared_parents(censuses: Mapping[str, Census], recipe: Recipe | None) -> list[str]:
     """A sentence for each pair of splits that have parents in common."""
     sentences = []
     for (first, one), (second, other) in combinations(censuses.items(), 2):
         for role, noun in ROLES.items():
-            if shared := one.uses[role].keys() & other.uses[role].keys():
+            if shared := one.parents(role, recipe) & other.parents(role, recipe):
                 amount = f"{len(shared):,} of their {noun}"
                 sentences.append(f"{first} and {second} share {amount}, such as id {min(shared)[1]}.")
     return sentences

@@ -1,6 +1,6 @@
 """A recipe's lenses, as a source that draws from prepared pools."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from uuid import uuid4
@@ -10,15 +10,17 @@ from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.plan import Plan, Task
 from lensmill.datasets.sources import Source
 from lensmill.datasets.splits import apportion
+from lensmill.errors import InputError
 from lensmill.records.kinds import Lens
 from lensmill.records.record import Record
 from lensmill.records.survey import SurveyImage
-from lensmill.simulation.parents import ParentSet, parent_sets
+from lensmill.simulation.parents import ParentSet, inputs_of, parent_sets
 from lensmill.simulation.pools import Pool, PoolReader
 from lensmill.simulation.recipe import LensRecipe, Recipe, SurveyRecipe
 from lensmill.simulation.render import LensRenderer
 from lensmill.simulation.renderer import Renderer, Supply
 from lensmill.survey.cutouts import cutout_files
+from lensmill.survey.settings import LABEL_BLOCK
 
 _BATCH_PIXELS = 2**18
 _SURVEY_PIXELS = 256
@@ -35,11 +37,13 @@ class LensSource(Source):
         self._job = uuid4().hex
 
     def inputs(self) -> Mapping[str, str]:
-        inputs = dict(self.rendering_inputs())
-        for parents in parent_sets(self.recipe):
-            for path, found in parents.source.inputs().items():
-                inputs[path] = inputs.get(path, "") + found
-        return inputs
+        inputs = inputs_of(parent_sets(self.recipe))
+        return inputs | {
+            path: inputs.get(path, "") + found for path, found in self.rendering_inputs().items()
+        }
+
+    def paths(self) -> Sequence[str]:
+        return [entry.path for path in rendering_paths(self.recipe) for entry in cutout_files(path)]
 
     def rendering_inputs(self) -> Mapping[str, str]:
         """Those inputs that are not in the pools."""
@@ -49,7 +53,23 @@ class LensSource(Source):
         return apportion(self.recipe.count, self.recipe.shares, at_least_one=True)
 
     def plan(self, examples_per_shard: int | None) -> Plan:
-        return replace(super().plan(examples_per_shard), compression_type=self.recipe.compression_type)
+        recipe = self.recipe
+        return replace(
+            super().plan(examples_per_shard),
+            compression_type=recipe.compression_type,
+            may_rise=("count", "max_attempts"),
+            grain=LABEL_BLOCK if isinstance(recipe, SurveyRecipe) and recipe.survey.negatives else 1,
+        )
+
+    def tasks(self, plan: Plan) -> Iterable[Task]:
+        """Raises if a pool was made before its input changed."""
+        for parents in parent_sets(self.recipe):
+            for path, found in self._pool(parents, next(iter(plan.counts))).inputs.items():
+                if found not in plan.inputs.get(path, ""):
+                    raise InputError(
+                        f"{path} has changed since {self.pools} was made; prepare the pools again"
+                    )
+        return super().tasks(plan)
 
     def elements(self, plan: Plan, task: Task) -> Iterator[Record]:
         recipe, renderer = self.recipe, self.renderer(task.split)

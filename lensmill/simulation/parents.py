@@ -1,6 +1,6 @@
 """A recipe's sets of galaxies and maps, each as the source that fills its pool."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,8 @@ from lensmill.vae.decoder import BATCH
 from lensmill.vae.sampling import GalaxySampler, KappaSampler, Sampler
 
 Parent = Galaxy | KappaMap
+READ_KINDS = {"cosmos", "maps", "records"}
+"""The kinds of set that are read from files. Any other makes parents that no other set has."""
 
 _TASKS = 64
 _LARGEST_TASK = 500
@@ -60,11 +62,6 @@ class ParentSet:
         return Galaxy if self.role == "galaxies" else KappaMap
 
     @property
-    def id_feature(self) -> str:
-        """The feature that names a record's parent."""
-        return f"{self.kind.kind} id"
-
-    @property
     def shares(self) -> Mapping[str, float]:
         """The splits that its parents are dealt to."""
         return self.recipe.parent_shares
@@ -80,17 +77,15 @@ class ParentSet:
         drawn = self.settings.model_dump(mode="json", exclude=_USED_WHEN_RENDERING)
         return {**drawn, "seed": self.recipe.seed, "splits": dict(self.shares)}
 
-    def shares_parents_with(self, other: "ParentSet") -> bool:
-        """Whether both read the same parents from one place, and so must deal them alike."""
-        is_read = self.settings.kind in ("cosmos", "maps", "records")
-        return is_read and (self.role, self._origin) == (other.role, other._origin)
+    def is_dealt_with(self, other: "ParentSet") -> bool:
+        """Whether an id that both have must go to one split, as in all sets that are read from files."""
+        are_read = {self.settings.kind, other.settings.kind} <= READ_KINDS
+        return self is other or (are_read and self.role == other.role and len(self.shares) > 1)
 
-    @property
-    def _origin(self) -> str | None:
-        source = self.source
-        return (
-            source.catalog.path if isinstance(source, CosmosSource) else getattr(self.settings, "path", None)
-        )
+    @cached_property
+    def inputs(self) -> Mapping[str, str]:
+        """A fingerprint of each path that it reads."""
+        return self.source.inputs()
 
     @cached_property
     def source(self) -> Source:
@@ -123,6 +118,20 @@ def parent_sets(recipe: Recipe) -> list[ParentSet]:
     ]
 
 
+def inputs_of(sets: Iterable[ParentSet]) -> dict[str, str]:
+    """The fingerprints of all their inputs. Those of a path that several read are joined."""
+    inputs: dict[str, str] = {}
+    for parents in sets:
+        for path, found in parents.inputs.items():
+            inputs[path] = inputs.get(path, "") + found
+    return inputs
+
+
+def parent_key(parent: Parent) -> int:
+    """What a parent is dealt by: a galaxy's IDENT, which is the same in every catalogue, or else its id."""
+    return parent.ident if isinstance(parent, Galaxy) and parent.ident is not None else parent_id(parent)
+
+
 def parent_id(parent: Parent) -> int:
     """The id of a record in a pool."""
     number = parent.galaxy_id if isinstance(parent, Galaxy) else parent.kappa_id
@@ -145,7 +154,12 @@ class StoredParents(DatasetSource):
         with file.blamed(position):
             if isinstance(record, Galaxy):
                 own_id = number if record.galaxy_id is None else record.galaxy_id
-                return Galaxy(image=galaxies.usable(record).image, galaxy_id=own_id, slot=record.slot)
+                return Galaxy(
+                    image=galaxies.usable(record).image,
+                    galaxy_id=own_id,
+                    ident=record.ident,
+                    slot=record.slot,
+                )
             assert isinstance(record, KappaMap)
             own_id = number if record.kappa_id is None else record.kappa_id
             return replace(kappa.usable(record, self._kappa_fov), kappa_id=own_id, extras={})

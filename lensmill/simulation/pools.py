@@ -1,4 +1,4 @@
-"""Pools: a set's parents, dealt to splits and shuffled into chunks, and how lenses draw from them.
+"""Pools: how lenses draw from a set's parents, which are dealt to splits and shuffled into chunks.
 
 A split's chunks form a ring. Each block of consecutive lenses draws from one window of the ring, and the
 next block's window starts where that one ends. So a worker holds one window however large the pool is,
@@ -14,24 +14,22 @@ import numpy as np
 
 from lensmill import seeds, storage
 from lensmill.caching import MEBIBYTE, BoundedCache
-from lensmill.datasets.claim import clear
 from lensmill.datasets.dealing import Deal
 from lensmill.datasets.manifest import MANIFEST, Manifest
-from lensmill.datasets.output import Output
-from lensmill.datasets.plan import UNSPLIT, Plan
+from lensmill.datasets.plan import UNSPLIT
 from lensmill.datasets.reader import DataFile, files_of
 from lensmill.datasets.shuffle import Shuffle
 from lensmill.errors import InputError
-from lensmill.simulation.parents import Parent, ParentSet, parent_id
+from lensmill.simulation.parents import Parent, ParentSet, parent_key
+from lensmill.version import MODEL_VERSION
 
 POOLS = "_pools"
+DEAL = "parents.deal"
 CHUNK_NAME = "chunk-{shard:05d}-of-{shards:05d}.pool"
 CHUNK_BYTES = 4 * MEBIBYTE
 WINDOW_BYTES = 64 * MEBIBYTE
 BLOCK = 1000
 """Lenses in a block, and the most records in a window. A shard of the usual size then reads one window."""
-
-_DEAL = "parents.deal"
 
 
 class Drawn(NamedTuple):
@@ -48,33 +46,7 @@ def pool_folder(pools: str, parents: ParentSet) -> str:
 
 def deal_path(pools: str, parents: ParentSet) -> str:
     """Where a pool keeps which split each parent is in, and how many records it has."""
-    return storage.join(pool_folder(pools, parents), _DEAL)
-
-
-def pool_output(pools: str, parents: ParentSet) -> Output:
-    """A set's pool, as something to write."""
-    plan = Plan(
-        counts=dict.fromkeys(parents.shares),
-        compression_type="NONE",
-        settings=parents.pool_settings(),
-        inputs=parents.source.inputs(),
-        excluded=parents.source.excluded(),
-        shard_name=CHUNK_NAME,
-    )
-    return Output.at(pool_folder(pools, parents), plan)
-
-
-def pool_shuffle(pools: str, parents: ParentSet) -> Shuffle:
-    """The shuffle that deals a set's parents to the splits, and into chunks."""
-    return Shuffle(
-        scratch=pool_output(pools, parents).scratch,
-        seed=parents.recipe.seed,
-        shares=parents.shares,
-        shard_bytes=CHUNK_BYTES,
-        group_by=parents.id_feature,
-        deal_path=deal_path(pools, parents),
-        parents_of=parents.name,
-    )
+    return storage.join(pool_folder(pools, parents), DEAL)
 
 
 def pools_are_ready(pools: str, sets: Sequence[ParentSet]) -> bool:
@@ -83,14 +55,18 @@ def pools_are_ready(pools: str, sets: Sequence[ParentSet]) -> bool:
     return all(storage.exists(storage.join(folder, MANIFEST)) for folder in folders)
 
 
-def remove_pools(pools: str) -> None:
-    """Removes what lensmill wrote in a folder of pools."""
-    for entry in storage.list_folder(pools):
-        if entry.is_folder:
-            clear(Output.at(entry.path, Plan({UNSPLIT: None})))
-            storage.remove(storage.join(entry.path, _DEAL))
-            storage.remove_if_empty(entry.path)
-    storage.remove_if_empty(pools)
+def pool_shuffle(pools: str, parents: ParentSet, scratch: str) -> Shuffle:
+    """The shuffle that deals a set's parents to the splits, and into chunks."""
+    return Shuffle(
+        scratch=scratch,
+        seed=parents.recipe.seed,
+        shares=parents.shares,
+        shard_bytes=CHUNK_BYTES,
+        group_of=parent_key,
+        deal_path=deal_path(pools, parents),
+        parents_of=parents.name,
+        has_own_slots=True,
+    )
 
 
 class Window:
@@ -115,8 +91,12 @@ class Pool:
     def __init__(self, pools: str, parents: ParentSet, split: str) -> None:
         folder = storage.join(pool_folder(pools, parents), split if split in parents.shares else UNSPLIT)
         manifest = Manifest.read(storage.join(folder, MANIFEST))
-        if manifest is None or manifest.settings != parents.pool_settings():
+        if not manifest or (manifest.settings, manifest.model_version) != (
+            parents.pool_settings(),
+            MODEL_VERSION,
+        ):
             raise InputError(f"{folder} is no finished pool of {parents.name}; PreparePools makes one")
+        self.inputs = manifest.inputs
         self._kind = parents.kind
         self._labels = (parents.recipe.seed, parents.name, split)
         self._chunks = list(files_of(folder, manifest))
@@ -135,7 +115,7 @@ class Pool:
             start = (self._offset + block * self._length + len(records)) % self._count
             chunk = bisect_right(self._starts, start) - 1
             records += _load(self._chunks[chunk], self._kind)[start - self._starts[chunk] :][:missing]
-        sizes = self._deal.sizes[self._deal.rows(np.array([parent_id(each.parent) for each in records]))]
+        sizes = self._deal.sizes[self._deal.rows(np.array([parent_key(each.parent) for each in records]))]
         order = seeds.generator(*self._labels, block).permutation(self.block)
         return Window(records, (1 / sizes).tolist(), order.tolist())
 

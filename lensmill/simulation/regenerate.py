@@ -4,66 +4,82 @@ import atexit
 import operator
 import shutil
 import tempfile
-from collections.abc import Sequence
 from functools import lru_cache
 
 from lensmill import storage
-from lensmill.datasets.claim import claim
-from lensmill.datasets.dealing import Deal
-from lensmill.datasets.finish import finish
 from lensmill.datasets.manifest import MANIFEST, Manifest
-from lensmill.datasets.shards import ShardId, write_shard
-from lensmill.datasets.shuffle import Scatter, deal_groups, gather, plan_gathers
+from lensmill.datasets.reader import files_of
+from lensmill.datasets.splits import apportion
 from lensmill.errors import InputError, SettingsError
 from lensmill.records.record import Record
 from lensmill.simulation.lenses import LensSource
-from lensmill.simulation.parents import ParentSet, parent_sets
-from lensmill.simulation.pools import POOLS, deal_path, pool_output, pool_shuffle, pools_are_ready
+from lensmill.simulation.parents import parent_sets
+from lensmill.simulation.pools import POOLS, pools_are_ready
+from lensmill.simulation.preparation import prepare_here
 from lensmill.simulation.recipe import LensRecipe, Recipe, SurveyRecipe
 from lensmill.simulation.recipe_file import load_recipe
 from lensmill.storage.paths import PathLike
+from lensmill.version import MODEL_VERSION
 
 
 def regenerate(dataset: PathLike, index: int) -> Record:
     """Renders the example whose `example id` is `index` again, without reading the shards.
 
     `dataset` is one split of a run. If the run's `_pools` are gone, the first call prepares the parents
-    again in a temporary folder, from inputs that must not have changed.
+    again in a temporary folder, from inputs that must not have changed. Where it cannot be drawn again
+    the stored record is returned: see `why_not_drawn`.
     """
     folder = storage.absolute(dataset)
     if not (entry := storage.stat(storage.join(folder, MANIFEST))):
         raise InputError(
             f"{folder}: has no {MANIFEST}; name a finished split, such as {storage.join(folder, 'train')}"
         )
-    source, split = _source_of(entry)
-    if not 0 <= operator.index(index) < (count := source.counts()[split] or 0):
+    manifest, recipe, source = _opened(entry)
+    count = apportion(recipe.count, recipe.shares, at_least_one=True).get(manifest.split, 0)
+    if not 0 <= operator.index(index) < count:
         raise SettingsError(f"index: {folder} has the examples 0 to {count - 1}, not {index}")
-    return source.renderer(split).example(int(index), source.recipe.max_attempts).record
+    if source:
+        return source.renderer(manifest.split).example(int(index), recipe.max_attempts).record
+    size = recipe.examples_per_shard
+    files = list(files_of(folder, manifest))[: index // size + 1]
+    for record in (record for file in reversed(files) for record in file.parsed()):
+        if getattr(record, "example_id", None) == index:
+            return record
+    raise InputError(f"{folder} does not hold example {index}, and {why_not_drawn(folder, manifest, recipe)}")
+
+
+def why_not_drawn(folder: str, manifest: Manifest, recipe: Recipe) -> str | None:
+    """Why a split's examples are not drawn again, if they are not."""
+    if manifest.model_version != MODEL_VERSION:
+        return f"it is of model {manifest.model_version}, while this lensmill draws model {MODEL_VERSION}"
+    sets = parent_sets(recipe)
+    if any(each.settings.kind == "vae" for each in sets) and not pools_are_ready(
+        pools_of(folder, manifest), sets
+    ):
+        return "its pools are gone, and a VAE that a manifest names is never loaded, since it can hold code"
+    return None
 
 
 @lru_cache(maxsize=8)
-def _source_of(entry: storage.Entry) -> tuple[LensSource, str]:
+def _opened(entry: storage.Entry) -> tuple[Manifest, Recipe, LensSource | None]:
     manifest = Manifest.read(entry.path)
     assert manifest
     if not (recipe := recipe_of(manifest)):
         raise InputError(f"{entry.path}: holds no recipe, so the dataset was not made by `run` or `simulate`")
     folder = storage.parent_of(entry.path)
+    if why_not_drawn(folder, manifest, recipe):
+        return manifest, recipe, None
     source = LensSource(recipe, pools_of(folder, manifest))
     sets = parent_sets(recipe)
     has_pools = pools_are_ready(source.pools, sets)
     for path, fingerprint in (source.rendering_inputs() if has_pools else source.inputs()).items():
-        if fingerprint != manifest.inputs.get(path):
+        if fingerprint not in manifest.inputs.get(path, ""):
             raise InputError(f"{path} has changed since {folder} was made")
     if not has_pools:
         source.pools = tempfile.mkdtemp(prefix="lensmill-pools-")
         atexit.register(shutil.rmtree, source.pools, ignore_errors=True)
-        for number, parents in enumerate(sets):
-            _prepare(
-                source.pools,
-                parents,
-                [other for other in sets[:number] if other.shares_parents_with(parents)],
-            )
-    return source, manifest.split
+        prepare_here(source.pools, sets)
+    return manifest, recipe, source
 
 
 def recipe_of(manifest: Manifest) -> Recipe | None:
@@ -76,18 +92,3 @@ def recipe_of(manifest: Manifest) -> Recipe | None:
 def pools_of(folder: str, manifest: Manifest) -> str:
     """Where the run that wrote a split keeps its pools."""
     return storage.join(storage.parent_of(folder) if manifest.split else folder, POOLS)
-
-
-def _prepare(pools: str, parents: ParentSet, twins: Sequence[ParentSet]) -> None:
-    """What `PreparePools` does for a set, here and now."""
-    output, source = pool_output(pools, parents), parents.source
-    claim(output)
-    scatter, plan = Scatter(shuffle := pool_shuffle(pools, parents)), source.plan(parents.task_size)
-    for task in source.tasks(plan):
-        for element in source.elements(plan, task):
-            scatter.add(element)
-    runs = scatter.close()
-    dealt = deal_groups(shuffle, runs, [Deal.read(deal_path(pools, twin)) for twin in twins])
-    for chunk in plan_gathers(shuffle, runs, dealt):
-        write_shard(output, ShardId.of(chunk.first), gather(shuffle, chunk, dealt))
-    finish(output)

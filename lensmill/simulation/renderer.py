@@ -92,6 +92,8 @@ class Renderer(ABC, Generic[R]):
     def _draw(self, role: str, position: int, number: int, attempt: int, draws: Draws) -> Drawn:
         drawn = self._supplies[f"{role}[{position}]"].draw(number, attempt, draws.rng)
         draws.truth[f"{_NOUNS[role]}_id"] = parent_id(drawn.parent)
+        if (ident := getattr(drawn.parent, "ident", None)) is not None:
+            draws.truth["galaxy_ident"] = ident
         return drawn
 
     def _parent(self, role: str, number: int, attempt: int, draws: Draws) -> tuple[int, Drawn]:

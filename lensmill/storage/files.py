@@ -2,11 +2,12 @@
 
 import codecs
 import contextlib
+import errno
 import fnmatch
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import BinaryIO, Self
 
 from lensmill.errors import InputError, JobError
@@ -14,6 +15,7 @@ from lensmill.storage.paths import is_remote, name_of, natural_order, parent_of
 from lensmill.storage.store import PARTIAL_SUFFIX, Disk, Entry, Store
 
 _DISK = Disk()
+_WRONG_PATH = (errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ESPIPE, errno.ENXIO)
 
 
 def _store(path: str) -> Store:
@@ -31,7 +33,14 @@ def _reading(path: str) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"{path}: no such file") from None
     except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from None
+        raise read_failure(path, error) from None
+
+
+def read_failure(path: str, error: OSError) -> InputError | JobError:
+    """The user's mistake if the path is of the wrong kind or forbidden; else a failure that may pass."""
+    message = f"{path}: cannot be read: {error.strerror or error}"
+    is_mistake = isinstance(error, FileNotFoundError | PermissionError) or error.errno in _WRONG_PATH
+    return InputError(message) if is_mistake else JobError(f"{message}. The same command tries again")
 
 
 @contextlib.contextmanager
@@ -53,6 +62,26 @@ def exists(path: str) -> bool:
     return stat(path) is not None
 
 
+def identity(path: str) -> Hashable | None:
+    """The same for all names of one file, whatever links lead to it; None if there is no such file."""
+    if is_remote(path):
+        return path
+    with _reading(path), contextlib.suppress(FileNotFoundError):
+        return (status := os.stat(path)).st_dev, status.st_ino
+    return None
+
+
+def require_unchanged(entries: Iterable[Entry]) -> None:
+    """Raises if a file was written, replaced or removed since it was listed."""
+    for entry in entries:
+        now = stat(entry.path)
+        if not now or (now.size, now.version) != (entry.size, entry.version):
+            raise InputError(
+                f"{entry.path} changed while the job was running. Put it back and run the job again, or "
+                "use --overwrite to start afresh"
+            )
+
+
 def list_folder(folder: str) -> list[Entry]:
     """What lies directly in a folder, in natural order; nothing if there is no such folder."""
     with _reading(folder):
@@ -67,6 +96,12 @@ def find(path: str, pattern: str) -> list[Entry]:
         names = re.compile(rf"(?!\.)({pattern})", re.IGNORECASE)
         return [entry for entry in inside if not entry.is_folder and names.fullmatch(name_of(entry.path))]
     return [entry for entry in _glob(path) if not entry.is_folder]
+
+
+def named(folder: str, pattern: str) -> list[Entry]:
+    """The files directly in a folder whose names match the regular `pattern`. Nothing is taken for a glob."""
+    inside = (entry for entry in list_folder(folder) if not entry.is_folder)
+    return [entry for entry in inside if re.fullmatch(pattern, name_of(entry.path))]
 
 
 def walk(folder: str) -> Iterator[Entry]:
@@ -188,6 +223,12 @@ def write_bytes(path: str, data: bytes, *, exclusive: bool = False) -> bool:
     with PendingFile(path) as file:
         file.write(data)
         return file.commit(exclusive=exclusive)
+
+
+def move(path: str, destination: str) -> None:
+    """Gives a file another name in the same store, where it appears whole."""
+    with _writing(destination):
+        _store(path).move(path, destination)
 
 
 def remove(path: str) -> None:

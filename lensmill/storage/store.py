@@ -57,6 +57,17 @@ class Store(ABC):
     def remove_tree(self, folder: str) -> None:
         """Removes a folder and all that it holds, if it is there."""
 
+    def move(self, path: str, destination: str) -> None:
+        """Gives a file another name. It passes through a draft, as a store's own copy may fail if large."""
+        draft = self.draft(destination)
+        try:
+            with self.open(path) as file:
+                shutil.copyfileobj(file, draft, 2**23)
+            self.publish(draft, destination, exclusive=False)
+        finally:
+            self.discard(draft)
+        self.remove(path)
+
     def discard(self, draft: BinaryIO) -> None:
         """Closes a draft and removes what is left of it."""
         with contextlib.suppress(OSError):  # Closing flushes, which fails again on a full disk.
@@ -99,6 +110,9 @@ class Disk(Store):
                 if os.path.exists(path):
                     raise FileExistsError(path) from None
         os.replace(draft.name, path)
+
+    def move(self, path: str, destination: str) -> None:
+        os.replace(path, destination)
 
     def discard(self, draft: BinaryIO) -> None:
         super().discard(draft)

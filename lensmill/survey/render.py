@@ -16,7 +16,7 @@ from lensmill.arrays import Image, sealed
 from lensmill.datasets.splits import apportion
 from lensmill.limits import MAX_RAYS
 from lensmill.optics.circles import effective_radius
-from lensmill.records.survey import SurveyImage
+from lensmill.records.survey import NO_PARENT, SurveyImage
 from lensmill.simulation.draws import Draws
 from lensmill.simulation.recipe import PowerLawSet, SurveyRecipe
 from lensmill.simulation.renderer import Renderer, Supply
@@ -29,11 +29,10 @@ from lensmill.survey.maps import map_deflection
 from lensmill.survey.photometry import PerBand, Photometry, draw_radius
 from lensmill.survey.power_law import add_shear, power_law_deflection
 from lensmill.survey.rays import count_images, trace
-from lensmill.survey.settings import FOREGROUNDS, OF_THE_ARCS, SURVEY_REASONS, SurveyCuts
+from lensmill.survey.settings import FOREGROUNDS, LABEL_BLOCK, OF_THE_ARCS, SURVEY_REASONS, SurveyCuts
 from lensmill.survey.stamps import Isolated, draw_pose, drawn_on_cells, isolated
 from lensmill.survey.subhalos import add_subhalo, draw_subhalos
 
-_LABEL_BLOCK = 1000
 _LEAST_RADIUS = 0.5
 """In arcseconds: stands in for the Einstein radius of a mass that has none."""
 
@@ -111,9 +110,9 @@ class SurveyRenderer(Renderer[SurveyRecipe]):
         """The share is exact in each block of examples, and the order within one is random."""
         if not self._survey.negatives:
             return False
-        block, position = divmod(number, _LABEL_BLOCK)
-        start, share = block * _LABEL_BLOCK, self._survey.negatives.share
-        size = max(min(self._count - start, _LABEL_BLOCK), position + 1)
+        block, position = divmod(number, LABEL_BLOCK)
+        start, share = block * LABEL_BLOCK, self._survey.negatives.share
+        size = max(min(self._count - start, LABEL_BLOCK), position + 1)
         rank = _label_order(self._recipe.seed, self._split, block, size)[position]
         return bool(rank < round((start + size) * share) - round(start * share))
 
@@ -220,6 +219,9 @@ class SurveyRenderer(Renderer[SurveyRecipe]):
             "mask": lambda: (arc_light**2 / variance).sum(axis=0) >= 1,
         }
         stored: dict[str, Any] = {name: truth.get(name) or 0 for name in SurveyImage.truth_fields()}
+        stored |= {
+            name: NO_PARENT for name in ("galaxy_set", "galaxy_id", "kappa_id") if truth.get(name) is None
+        }
         for name in ("lens_magnitude", "source_magnitude"):
             stored[name] = [truth.get(column) or 0 for column in self._photometry.columns(name)]
         stored.update({name: sealed(on_request[name]()) for name in survey.store})

@@ -46,6 +46,8 @@ SURVEY_REASONS = (
 )
 """For rejecting a candidate, in the order that they are tested."""
 FOREGROUNDS = ("alone", "neighbours", "spiral", "ring")
+LABEL_BLOCK = 1000
+"""In each block of this many examples, and in a last shorter one, the share of negatives is exact."""
 OF_THE_ARCS = ("source_", "galaxy_", "z_source", "magnification", "signal_to_noise", "images")
 """The starts of the truth's columns that say nothing of a negative."""
 _MAGNITUDE = "AB, in the reference band, before any lensing."

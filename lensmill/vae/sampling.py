@@ -76,6 +76,9 @@ class Sampler(NumberedSource):
     def inputs(self) -> Mapping[str, str]:
         return {self.model.path: self.model.fingerprint}
 
+    def paths(self) -> Sequence[str]:
+        return self.model.files
+
     def plan(self, examples_per_shard: int | None) -> Plan:
         plan = super().plan(None if self._shards else examples_per_shard)
         if not self._shards:

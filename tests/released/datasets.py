@@ -10,8 +10,8 @@ import numpy as np
 
 import lensmill
 from beam_pipelines.cli import main
-from lensmill.datasets.manifest import FORMAT_VERSION
 from lensmill.load import numpy_records
+from lensmill.version import FORMAT_VERSION
 from tests import samples, scenes
 from tests.support import TINY, manifest
 

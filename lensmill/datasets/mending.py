@@ -1,0 +1,125 @@
+"""Keeping all that is sound in a folder, so that a job makes only what is missing, damaged or new.
+
+A finished split that cannot stay as it is becomes unfinished again, with the receipts that its ledger kept.
+From there it is an ordinary resumed job.
+"""
+
+from collections.abc import Collection, Iterator
+
+from lensmill import storage
+from lensmill.datasets.manifest import TRUTH_FILE, Manifest, Provenance, Shard
+from lensmill.datasets.output import UNFINISHED, Output, Receipt
+from lensmill.datasets.plan import Plan
+from lensmill.datasets.reader import checksum_of
+from lensmill.datasets.truth import rows_by_shard, write_piece
+
+
+def has_grown(plan: Plan, earlier: Provenance) -> bool:
+    """Whether the plan is of more examples than an earlier job that it may continue."""
+    return plan.settings.get("count") != earlier.settings.get("count")
+
+
+def is_whole(output: Output) -> bool:
+    """Whether a claim would find every split finished and sound."""
+    manifests = (Manifest.read_if_sound(output.manifest_path(split)) for split in output.folders)
+    return all(
+        each and not output.plan.conflicts(each) and _can_stay(output, each, False) for each in manifests
+    )
+
+
+def settle(output: Output, split: str, repair: bool) -> bool:
+    """Whether a split is finished and sound. If so, its manifest is there afterwards, and up to date."""
+    ledger, found = output.ledger(split), Manifest.read_if_sound(output.manifest_path(split))
+    manifest = found or (ledger.manifest if ledger and not _is_reopened(output, split) else None)
+    if not manifest or not _can_stay(output, manifest, repair):
+        return False
+    if repair and ledger and ledger.manifest != manifest:
+        return False
+    wanted = output.plan.provenance()
+    if not found or found.differences(wanted):
+        manifest = manifest.model_copy(update=dict(wanted))
+        if ledger:
+            ledger.model_copy(update={"manifest": manifest}).write(output.ledger_path(split))
+        manifest.write(output.manifest_path(split))
+    return True
+
+
+def reopen(output: Output, split: str) -> None:
+    """Marks a split unfinished. If it was finished, its receipts and its rows of the truth come back."""
+    if (ledger := output.ledger(split)) and not _is_reopened(output, split):
+        numbers = {receipt.shard.name: receipt.number for receipt in ledger.receipts if receipt.shard}
+        if TRUTH_FILE in sound_sidecars(output, ledger.manifest):
+            for name, rows in rows_by_shard(storage.join(output.folders[split], TRUTH_FILE)):
+                write_piece(output.truth_path(split, numbers[name]), rows)
+        if ledger.shuffled:
+            storage.write_bytes(output.shuffle_file, ledger.shuffled.encode())
+        for receipt in ledger.whole_receipts():
+            receipt.write(output.receipt_path(split, receipt.number))
+    note = b"Running the same command again finishes this.\n"
+    storage.write_bytes(storage.join(output.folders[split], UNFINISHED), note)
+    storage.remove(output.manifest_path(split))
+
+
+def audit_receipts(output: Output, splits: Collection[str], repair: bool) -> None:
+    """Withdraws each receipt that no longer holds, and gives the shards that stay their planned names."""
+    for path in list(output.receipt_paths()):
+        receipt = Receipt.read_if_sound(path)
+        if receipt and receipt.split not in splits:
+            continue
+        if not receipt or not _holds(output, receipt, repair):
+            storage.remove(path)
+        elif receipt.planned != output.plan.counts[receipt.split]:
+            _carried_over(output, receipt).write(path)
+    for split in splits:
+        for path in _outgrown_files(output, split):
+            storage.remove(path)
+
+
+def sound_sidecars(output: Output, manifest: Manifest) -> set[str]:
+    """Those of a manifest's files, other than shards, that are as they were written."""
+    paths = {name: storage.join(output.folders[manifest.split], name) for name in manifest.files}
+    return {
+        name
+        for name, path in paths.items()
+        if storage.exists(path) and checksum_of(path) == manifest.files[name]
+    }
+
+
+def _is_reopened(output: Output, split: str) -> bool:
+    marker = storage.join(output.folders[split], UNFINISHED)
+    return storage.exists(marker) and not Manifest.read_if_sound(output.manifest_path(split))
+
+
+def _can_stay(output: Output, manifest: Manifest, repair: bool) -> bool:
+    if has_grown(output.plan, manifest):
+        return False
+    has_shards = all(_has_shard(output, manifest.split, shard, repair) for shard in manifest.shards)
+    return has_shards and sound_sidecars(output, manifest) == manifest.files.keys()
+
+
+def _has_shard(output: Output, split: str, shard: Shard, repair: bool) -> bool:
+    path = storage.join(output.folders[split], shard.name)
+    return output.has_shard(split, shard) and (not repair or checksum_of(path) == shard.crc32c)
+
+
+def _holds(output: Output, receipt: Receipt, repair: bool) -> bool:
+    if not output.plan.keeps(receipt.split, receipt.number, receipt.planned):
+        return False
+    return not receipt.shard or _has_shard(output, receipt.split, receipt.shard, repair)
+
+
+def _carried_over(output: Output, receipt: Receipt) -> Receipt:
+    """Renames a shard of a split that has grown, since a name says how many shards there are."""
+    shard, folder = receipt.shard, output.folders[receipt.split]
+    if shard and shard.name != (name := output.plan.shard_names(receipt.split)[receipt.number]):
+        storage.move(storage.join(folder, shard.name), storage.join(folder, name))
+        shard = shard.model_copy(update={"name": name})
+    return receipt.model_copy(update={"shard": shard, "planned": output.plan.counts[receipt.split]})
+
+
+def _outgrown_files(output: Output, split: str) -> Iterator[str]:
+    if "count" in output.plan.may_rise:
+        planned = set(output.plan.shard_names(split))
+        for entry in storage.named(output.folders[split], output.plan.provenance().shard_pattern):
+            if storage.name_of(entry.path) not in planned:
+                yield entry.path

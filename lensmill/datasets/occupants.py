@@ -1,0 +1,97 @@
+"""Whose the files in an output folder are, and which of them a job may not replace."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from lensmill import storage
+from lensmill.datasets.manifest import MANIFEST, SCHEMA_FILE, SIZE_FILE, TRUTH_FILE, Manifest, Provenance
+from lensmill.datasets.output import LEDGER, UNFINISHED, Ledger, Output
+from lensmill.datasets.reader import RECORD_FILE
+from lensmill.errors import InputError, OutputError
+
+ELSEWHERE = "choose another output folder"
+_SIDECARS = (SIZE_FILE, SCHEMA_FILE, TRUTH_FILE)
+
+
+class Occupant(NamedTuple):
+    """A job, finished or not, that has files in a folder."""
+
+    folder: str
+    provenance: Provenance
+    files: set[str]
+
+
+def occupants_of(output: Output) -> list[Occupant]:
+    """The jobs that have files in the output's folders, or in those of other splits beside them."""
+    own = {output.root, *output.folders.values()}
+    below = {entry.path for entry in storage.list_folder(output.root) if entry.is_folder}
+    within = own | {folder for folder in below if storage.is_within(folder, output.root)}
+    found = [occupant for occupant in _unfinished(output) if occupant.folder in within]
+    for folder in sorted(within):
+        try:
+            manifest = _manifest_in(folder, is_under_way=any(each.folder == folder for each in found))
+        except InputError as error:
+            if folder in own:
+                raise OutputError(f"{error}; {ELSEWHERE}") from None
+            continue
+        if manifest and (folder in own or manifest.split == storage.name_of(folder)):
+            listed = (MANIFEST, LEDGER, *manifest.files, *(shard.name for shard in manifest.shards))
+            found.append(Occupant(folder, manifest, {storage.join(folder, name) for name in listed}))
+    return found
+
+
+def _unfinished(output: Output) -> Iterator[Occupant]:
+    if not (entry := storage.stat(output.job_file)):
+        return
+    try:  # A power cut can leave the file empty. Nothing then vouches for the shards, which are made again.
+        job = Provenance.read(entry.path) if entry.size else output.plan.provenance()
+    except InputError as error:
+        raise OutputError(f"{error}; {ELSEWHERE}") from None
+    for split in job.splits if job else ():
+        assert job
+        folder = output.folders.get(split, storage.join(output.root, split))
+        names = (job.shard_pattern, *map(re.escape, (*_SIDECARS, UNFINISHED, *job.file_names)))
+        yield Occupant(folder, job, {entry.path for entry in storage.named(folder, "|".join(names))})
+
+
+def _manifest_in(folder: str, is_under_way: bool) -> Manifest | None:
+    """The folder's manifest; or, if that is lost and some of its shards are not, the ledger's copy."""
+    path = storage.join(folder, MANIFEST)
+    if manifest := Manifest.read_if_sound(path):
+        return manifest
+    if ledger := Ledger.read_if_sound(storage.join(folder, LEDGER)):
+        listed = (MANIFEST, *ledger.manifest.files, *(shard.name for shard in ledger.manifest.shards))
+        if storage.stat_all(storage.join(folder, name) for name in listed):
+            return ledger.manifest
+    is_cut_off = is_under_way and (entry := storage.stat(path)) and not entry.size
+    return None if is_cut_off else Manifest.read(path)
+
+
+def refuse_strangers(output: Output, occupants: Sequence[Occupant]) -> None:
+    """Raises if another's file has a name that the job needs, or that readers would take for the job's."""
+    ours = {path for occupant in occupants for path in occupant.files}
+    names = (*_SIDECARS, *output.plan.file_names)
+    clashing = "|".join((RECORD_FILE, output.plan.reserved, *map(re.escape, names)))
+    for folder in output.folders.values():
+        for entry in storage.find(folder, clashing):
+            if entry.path not in ours:
+                raise OutputError(f"{entry.path} was not written by lensmill; move it, or {ELSEWHERE}")
+
+
+def refuse_own_inputs(inputs: Iterable[str], occupants: Sequence[Occupant]) -> None:
+    """Raises if an input is, or holds, a file of the occupants under any name."""
+    doomed = {storage.identity(path) for occupant in occupants for path in occupant.files} - {None}
+    for path in inputs if doomed else ():
+        if any(storage.identity(entry.path) in doomed for entry in storage.find(path, ".*")):
+            raise OutputError(f"{path} is an input, so it cannot be replaced; {ELSEWHERE}")
+
+
+def refuse_linked(folders: Iterable[str], root: str) -> None:
+    """Raises if one of the folders seems to lie in `root`, and is a link to somewhere else."""
+    for folder in folders:
+        if folder.startswith(f"{root}/") and not storage.is_within(folder, root):
+            raise OutputError(
+                f"{folder} leads out of {root} by a link, so what it holds may be another dataset's, "
+                f"and is not replaced. Remove the link, or {ELSEWHERE}"
+            )

@@ -1,0 +1,81 @@
+"""Writing a dataset without a plan. Each bundle leaves a part in the scratch folder.
+
+Only when all are there is the folder claimed, so that a job which fails, or reads the dataset that it
+replaces, loses nothing. Then each part becomes a shard.
+"""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lensmill import storage
+from lensmill.datasets.claim import check, claim, still_claimed
+from lensmill.datasets.manifest import Manifest
+from lensmill.datasets.output import Output, Receipt
+from lensmill.datasets.plan import UNSPLIT
+from lensmill.datasets.shards import ShardId, ShardWriter
+from lensmill.datasets.truth import write_piece
+from lensmill.errors import JobError, OutputError
+
+
+class Part(NamedTuple):
+    """What one bundle wrote, and the receipt that it gets as a shard."""
+
+    path: str
+    receipt: Receipt
+
+
+class PartWriter(ShardWriter):
+    """Takes the elements of one bundle."""
+
+    def __init__(self, output: Output) -> None:
+        path = storage.join(output.scratch, f"part-{uuid.uuid4().hex}")
+        super().__init__(output, ShardId(UNSPLIT, 0, 0), path)
+
+    def close(self) -> Part:
+        """Publishes the part, with its rows of the truth beside it."""
+        part = Part(self._file.path, self._sealed())
+        with self._file:
+            storage.require_unchanged(self._output.plan.watched)
+            if part.receipt.shard:
+                self._file.commit()
+        if self._truth:
+            write_piece(f"{part.path}.arrow", self._truth)
+        return part
+
+
+def check_afresh(output: Output, overwrite: bool) -> None:
+    """`check`, for a job that cannot tell the files of an earlier attempt from its own."""
+    occupants = check(output, overwrite=True)
+    if not overwrite and any(isinstance(each.provenance, Manifest) for each in occupants):
+        raise OutputError(f"{output.root} holds a finished dataset; set overwrite=True to replace it")
+    check(output, overwrite=overwrite)
+
+
+def claim_afresh(output: Output, overwrite: bool) -> None:
+    """`claim`, for such a job."""
+    check_afresh(output, overwrite)
+    claim(output, overwrite=True)
+
+
+def numbered(output: Output, parts: Sequence[Part]) -> Iterator[Part]:
+    """The parts, with their shards' numbers and names. Those of rejections alone come last."""
+    shards = sum(bool(part.receipt.shard) for part in parts)
+    for number, (path, receipt) in enumerate(sorted(parts, key=lambda part: not part.receipt.shard)):
+        name = output.plan.file_name(number, shards)
+        shard = receipt.shard and receipt.shard.model_copy(update={"name": name})
+        yield Part(path, receipt.model_copy(update={"number": number, "shard": shard}))
+
+
+def place(output: Output, part: Part) -> None:
+    """Makes a numbered part a shard. Safe to repeat."""
+    receipt = part.receipt
+    if not still_claimed(output):
+        return
+    if receipt.shard and storage.exists(part.path):
+        storage.move(part.path, storage.join(output.root, receipt.shard.name))
+    if receipt.has_truth and storage.exists(piece := f"{part.path}.arrow"):
+        storage.write_bytes(output.truth_path(UNSPLIT, receipt.number), storage.read_bytes(piece))
+    if receipt.shard and not output.has_shard(UNSPLIT, receipt.shard):
+        raise JobError(f"{part.path} vanished; run the job again")
+    receipt.write(output.receipt_path(UNSPLIT, receipt.number))

@@ -1,0 +1,155 @@
+"""Preparing a recipe's pools: claiming their folders, and dealing the parents to the splits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from lensmill import storage
+from lensmill.datasets.claim import check, claim, clear
+from lensmill.datasets.dealing import Deal
+from lensmill.datasets.finish import finish
+from lensmill.datasets.mending import is_whole
+from lensmill.datasets.occupants import refuse_linked, refuse_own_inputs
+from lensmill.datasets.output import Output
+from lensmill.datasets.plan import UNSPLIT, Plan
+from lensmill.datasets.shards import ShardId, write_shard
+from lensmill.datasets.shuffle import Run, Scatter, Shuffle, deal_groups, gather, plan_gathers, tally_groups
+from lensmill.errors import InputError
+from lensmill.simulation.parents import ParentSet, inputs_of
+from lensmill.simulation.pools import CHUNK_NAME, DEAL, POOLS, pool_folder, pool_shuffle
+
+
+@dataclass(frozen=True)
+class Pools:
+    """The pools in a folder, by the names of their sets. `twins` are the sets that are dealt together."""
+
+    root: str
+    outputs: Mapping[str, Output]
+    shuffles: Mapping[str, Shuffle]
+    twins: Mapping[str, Sequence[str]]
+
+    @classmethod
+    def of(cls, root: str, sets: Sequence[ParentSet]) -> Self:
+        """The pools of all of a recipe's sets."""
+        twins = {each.name: [other for other in sets if each.is_dealt_with(other)] for each in sets}
+        outputs = {each.name: _output(root, each, twins[each.name]) for each in sets}
+        shuffles = {each.name: pool_shuffle(root, each, outputs[each.name].scratch) for each in sets}
+        return cls(
+            root, outputs, shuffles, {name: [each.name for each in own] for name, own in twins.items()}
+        )
+
+    def folders(self) -> list[str]:
+        """The folder of each split of each pool."""
+        return [folder for output in self.outputs.values() for folder in output.folders.values()]
+
+    def is_whole(self, name: str) -> bool:
+        """Whether a set's pool can be used as it is."""
+        return is_whole(self.outputs[name]) and self._has_deal(name)
+
+    def check(self, overwrite: bool) -> None:
+        """Raises whatever `claim` would, and changes nothing."""
+        for output in self.outputs.values():
+            check(output, overwrite=overwrite)
+        if overwrite and (found := self._found()):
+            refuse_linked((each.root for each in found), self._boundary)
+            inputs = {path for output in self.outputs.values() for path in output.plan.inputs}
+            refuse_own_inputs(inputs, [each for output in found for each in check(output, overwrite=True)])
+
+    def claim(self, overwrite: bool = False) -> None:
+        """Makes the folders ready."""
+        self.check(overwrite)
+        if overwrite:
+            self.remove()
+        for name in self.outputs:
+            self._claim(name, repair=False)
+
+    def mend(self, repair: bool) -> None:
+        """Claims those pools that are there, so that any which is damaged becomes unfinished."""
+        for name, output in self.outputs.items():
+            if storage.list_folder(output.root):
+                self._claim(name, repair)
+
+    def remove(self) -> None:
+        """Removes what lensmill wrote in the folder, of whatever recipe, unless a link leads to it."""
+        for output in self._found():
+            if storage.is_within(output.root, self._boundary):
+                clear(output)
+                storage.remove(storage.join(output.root, DEAL))
+                storage.remove_if_empty(output.root)
+        storage.remove_if_empty(self.root)
+
+    @property
+    def _boundary(self) -> str:
+        """Nothing outside it is removed. A run's `_pools` may be a link to those of another run."""
+        return storage.parent_of(self.root) if storage.name_of(self.root) == POOLS else self.root
+
+    def _found(self) -> list[Output]:
+        inside = (entry.path for entry in storage.list_folder(self.root) if entry.is_folder)
+        return [Output.at(path, Plan({UNSPLIT: None})) for path in inside if _is_pool(path)]
+
+    def _claim(self, name: str, repair: bool) -> None:
+        output = self.outputs[name]
+        claim(output, repair=repair)
+        if output.is_complete() and not self._has_deal(name):
+            claim(output, overwrite=True)
+
+    def _has_deal(self, name: str) -> bool:
+        records = sum(manifest.count for manifest in self.outputs[name].manifests().values())
+        try:
+            return bool(Deal.read(self.shuffles[name].deal_path).sizes.sum() == records)
+        except InputError:
+            return False
+
+
+def deal_pools(pools: Pools, runs: Mapping[str, Sequence[Run]]) -> None:
+    """Deals the parents of the sets that were scattered as `runs`. The other pools are finished.
+
+    Of sets that may share parents the smallest goes first, so that it gets some for each split.
+    """
+    tallies = {
+        name: tally_groups(runs[name]) if name in runs else Deal.read(shuffle.deal_path).tally()
+        for name, shuffle in pools.shuffles.items()
+    }
+    deals: dict[str, Deal] = {}
+    for name in sorted(tallies, key=lambda name: len(tallies[name].groups)):
+        earlier = [deals[twin] for twin in pools.twins[name] if twin in deals]
+        deals[name] = deal_groups(pools.shuffles[name], tallies[name], earlier)
+        if name in runs:
+            deals[name].write(pools.shuffles[name].deal_path)
+
+
+def prepare_here(root: str, sets: Sequence[ParentSet]) -> None:
+    """What `PreparePools` does, in this process and without Beam."""
+    pools, runs = Pools.of(root, sets), {}
+    pools.claim()
+    for parents in sets:
+        scatter, plan = Scatter(pools.shuffles[parents.name]), parents.source.plan(parents.task_size)
+        for task in parents.source.tasks(plan):
+            for element in parents.source.elements(plan, task):
+                scatter.add(element)
+        runs[parents.name] = scatter.close()
+    deal_pools(pools, runs)
+    for name, shuffle in pools.shuffles.items():
+        dealt = Deal.read(shuffle.deal_path)
+        for chunk in plan_gathers(shuffle, runs[name], dealt):
+            write_shard(pools.outputs[name], ShardId.of(chunk.first), gather(shuffle, chunk, dealt))
+        finish(pools.outputs[name])
+
+
+def _is_pool(folder: str) -> bool:
+    role, _, position = storage.name_of(folder).partition("-")
+    return role in ("galaxies", "kappa") and position.isdecimal()
+
+
+def _output(root: str, parents: ParentSet, twins: Sequence[ParentSet]) -> Output:
+    plan = Plan(
+        counts=dict.fromkeys(parents.shares),
+        compression_type="NONE",
+        settings=parents.pool_settings(),
+        steps=[{twin.name: twin.pool_settings()} for twin in twins if twin is not parents],
+        inputs=inputs_of(twins),
+        watched=parents.source.watched(),
+        excluded=parents.source.excluded(),
+        shard_name=CHUNK_NAME,
+    )
+    return Output.at(pool_folder(root, parents), plan)

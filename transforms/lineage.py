@@ -1,0 +1,82 @@
+"""What a sink can learn from the graph: where its records start, and which of our steps they pass."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pipeline import AppliedPTransform
+
+from lensmill.datasets.output import Output
+from lensmill.datasets.plan import Plan
+from transforms.base import Configured, Once, SourceTransform, Start
+
+_UNRECORDED = {"temp_dir", "overwrite", "repair"}
+
+
+def before_any_record(
+    records: beam.PCollection, output: Output, action: Callable[[], None]
+) -> list[beam.pvalue.AsSideInput]:
+    """Has the running job do `action` before it handles `records`, and before it skips any as finished.
+
+    That is in the step where they start, if it is ours. Else the consumer must wait for the side input
+    that this returns, which some runners pay for by not fusing it with its producer.
+    """
+    if start := _start_of(records, output):
+        start.transform.fn.preparations.append(action)
+        return []
+    return [beam.pvalue.AsList(records.pipeline | "Prepare" >> Once(action))]
+
+
+def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) -> Output:
+    """The output, with the settings and inputs of all our transforms that lead to `records` in its plan."""
+    start = _start_of(records, output) if is_planned else None
+    planners = set(_enclosing(start)) if start else set()
+    plan: Plan = output.plan
+    steps: list[dict[str, Any]] = []
+    leaves = _leaves(records, with_side_inputs=True)
+    for applied in dict.fromkeys(each for leaf in leaves for each in _enclosing(leaf)):
+        transform = applied.transform
+        if isinstance(transform, SourceTransform):
+            settings = transform.plan.settings
+            watched = tuple(dict.fromkeys((*plan.watched, *transform.plan.watched)))
+            plan = replace(plan, inputs={**transform.plan.inputs, **plan.inputs}, watched=watched)
+        elif isinstance(transform, Configured):
+            settings = transform.settings.model_dump(mode="json", exclude=_UNRECORDED)
+        else:
+            continue
+        if applied not in planners:
+            steps.insert(0, {type(transform).__name__: settings})
+    return replace(output, plan=replace(plan, steps=steps))
+
+
+def _start_of(records: beam.PCollection, output: Output) -> AppliedPTransform | None:
+    """Our step that resumes `output`, or else the one from which all the records come."""
+    leaves = list(_leaves(records, with_side_inputs=False))
+    starts = [leaf for leaf in leaves if isinstance(getattr(leaf.transform, "fn", None), Start)]
+    resuming = [start for start in starts if start.transform.fn.resumes == output.root]
+    roots = [leaf for leaf in leaves if not any(_producers(leaf, with_side_inputs=False))]
+    return next(iter(resuming or (starts if len(roots) == 1 else ())), None)
+
+
+def _leaves(records: beam.PCollection, with_side_inputs: bool) -> Iterator[AppliedPTransform]:
+    """The primitive steps that lead to a collection, the nearest first."""
+    found = [records.producer]
+    for leaf in found:
+        yield leaf
+        # What a source only waits for decides nothing.
+        is_source = any(isinstance(each.transform, SourceTransform) for each in _enclosing(leaf))
+        producers = _producers(leaf, with_side_inputs and not is_source)
+        found += [each for each in dict.fromkeys(producers) if each not in found]
+
+
+def _producers(leaf: AppliedPTransform, with_side_inputs: bool) -> Iterator[AppliedPTransform]:
+    sides = [side.pvalue for side in leaf.side_inputs] if with_side_inputs else []
+    return (each.producer for each in (*leaf.inputs, *sides) if isinstance(each, beam.PCollection))
+
+
+def _enclosing(applied: AppliedPTransform) -> Iterator[AppliedPTransform]:
+    """A step, and the composite transforms around it."""
+    while applied.parent:
+        yield applied
+        applied = applied.parent
