@@ -15,7 +15,7 @@ from lensmill import load
 
 
 def examples(folder: str, split: str, noise: float) -> tf.data.Dataset:
-    """Images on an asinh scale, with their labels. The variance is left out: it shows the noiseless scene."""
+    """Images on an asinh scale, with their labels."""
     records = load.tf_dataset(folder, split=split, features=["image", "is lens"])
     return records.map(lambda each: (tf.asinh(each["image"] / noise) / 2, each["is lens"])).cache()
 

@@ -11,6 +11,8 @@ from lensmill.seeds import below
 
 Image = NDArray[np.float32]
 F = TypeVar("F", bound=Callable[..., Any])
+MASK_LEVEL = 1e20
+"""No measurement is this large in any unit. Programs write such values, as -1e30, where data are missing."""
 
 _KERNEL_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 

@@ -1,9 +1,19 @@
 """What other libraries raise about a damaged file, as an `InputError`."""
 
 import contextlib
+import errno
 from collections.abc import Iterator
 
-from lensmill.errors import InputError, LensmillError
+from lensmill.errors import InputError, JobError, LensmillError
+
+_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
+
+
+def damage(error: Exception, place: str = "") -> InputError | JobError:
+    """Blames the file's content, unless it was the disk or the network that failed."""
+    if isinstance(error, ConnectionError) or (isinstance(error, OSError) and error.errno in _PASSING):
+        return JobError(f"{place}cannot be read: {error.strerror or error}. The same command tries again")
+    return InputError(f"{place}truncated or corrupt: {str(error)[:300]}")
 
 
 @contextlib.contextmanager
@@ -14,4 +24,4 @@ def as_damage(place: str = "") -> Iterator[None]:
     except (LensmillError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"{place}truncated or corrupt: {str(error)[:300]}") from None
+        raise damage(error, place) from None

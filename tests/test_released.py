@@ -3,12 +3,14 @@
 import json
 import zipfile
 
+import numpy as np
 import pytest
 
 from lensmill import read_dataset
 from lensmill.records.kinds import KINDS
 from lensmill.records.layout import FORMATS
 from lensmill.version import FORMAT_VERSION
+from tests.released import model
 from tests.released.datasets import contents
 from tests.released.interface import PINNED, interface
 from tests.support import manifest
@@ -33,3 +35,10 @@ def test_a_dataset_of_each_kind_and_format_opens_whole(version, tmp_path, lensmi
             assert [type(each) for each in read_dataset(tmp_path / name)] == [KINDS[name]] * 2
         lensmill("report", tmp_path / name)
         lensmill("export", tmp_path / name, "--output", tmp_path / f"{name}.h5")
+
+
+@pytest.mark.parametrize("name", model.RECIPES)
+def test_a_recipe_gives_what_its_model_gave(name, tmp_path):
+    pinned = json.loads(model.PINNED.read_text())
+    np.testing.assert_allclose(model.measured(name, tmp_path), pinned[name], rtol=2e-3)
+    assert manifest(tmp_path / name / "train")["model_version"] == pinned["model_version"]

@@ -22,7 +22,7 @@ class LensFlags(JobFlags):
 class Run(LensFlags):
     """Makes a training set of lenses from a recipe: a dataset for each split, and preview.png.
 
-    The same command resumes an unfinished folder, and does nothing on a finished one.
+    The same command resumes an unfinished folder, mends a damaged one, and grows one to a larger count.
     """
 
     recipe: Annotated[str, Positional("RECIPE")] = Field(

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from lensmill import storage
 from lensmill.array_files.fits_units import open_units
 from lensmill.array_files.hdf5_chunks import read_rows
-from lensmill.damage import as_damage
+from lensmill.damage import as_damage, damage
 from lensmill.errors import InputError, LensmillError
 from lensmill.limits import MAX_ARRAY_BYTES, MAX_COUNT, MAX_HEADER_BYTES, MAX_PARENTS, MAX_PIXELS
 from lensmill.settings import suggestion
@@ -83,7 +83,7 @@ def open_arrays(path: str) -> Iterator[dict[str, Stack]]:
         except LensmillError:
             raise
         except _DAMAGE as error:
-            raise InputError(f"{path}: truncated or corrupt: {error}") from None
+            raise damage(error, f"{path}: ") from None
 
 
 @contextlib.contextmanager

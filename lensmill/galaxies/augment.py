@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from lensmill.arrays import Image, Orientation, cropped, sealed
+from lensmill.arrays import MASK_LEVEL, Image, Orientation, cropped, sealed
 from lensmill.errors import InputError, SettingsError
 from lensmill.galaxies.settings import GalaxyAugmentation
 from lensmill.records.kinds import Galaxy
@@ -20,6 +20,8 @@ def usable(galaxy: Galaxy) -> Galaxy:
         raise InputError(f"the stamp is not square: {list(galaxy.image.shape)}")
     if not np.isfinite(galaxy.image).all():
         raise InputError("the stamp holds NaN or infinity")
+    if np.abs(galaxy.image).max() >= MASK_LEVEL:
+        raise InputError(f"the stamp holds values beyond ±{MASK_LEVEL:g}, which can only mark missing data")
     return galaxy
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lensmill.arrays import Image, Orientation, as_float32, cropped, sealed
+from lensmill.arrays import MASK_LEVEL, Image, Orientation, as_float32, cropped, sealed
 from lensmill.errors import InputError, SettingsError
 from lensmill.kappa.cosmology import critical_density, redshift_factor
 from lensmill.kappa.einstein import einstein_radius, factor_for, ranked
@@ -36,6 +36,34 @@ def usable(kappa: KappaMap, kappa_fov: float | None = None) -> KappaMap:
         raise InputError("the map has no scale; give kappa_fov, its side in arcseconds")
     if not np.isfinite(kappa.kappa).all():
         raise InputError("the map holds NaN or infinity")
+    _require_convergence(kappa.kappa)
+    return kappa
+
+
+def _require_convergence(kappa: Image) -> None:
+    """Ray-traced and mean-subtracted maps dip below 0, but neither far nor on the whole."""
+    low, high = float(kappa.min()), float(kappa.max())
+    if high >= MASK_LEVEL or low <= -MASK_LEVEL or (low < -5 and -low > 20 * np.median(np.abs(kappa))):
+        raise InputError(
+            f"the map holds {max(low, high, key=abs) if high >= MASK_LEVEL else low:g}, which can only mark "
+            "missing data; fill those pixels in, or set them to 0"
+        )
+    if low < 0 and (mean := kappa.mean(dtype=float)) < -max(0.05, 0.1 * kappa.std(dtype=float)):
+        raise InputError(
+            f"the map's mean is {mean:.2g}, a negative mass. If it holds log10 of kappa, save 10 to that power"
+        )
+
+
+def scalable(kappa: KappaMap) -> KappaMap:
+    """The map, unless no factor could give it an Einstein radius that means anything."""
+    low, high = float(kappa.kappa.min()), float(kappa.kappa.max())
+    if high <= 0:
+        raise InputError("the map is blank: it has no pixel above 0, so no factor gives it theta_e")
+    if 1 < low < high < 2 * low:
+        raise InputError(
+            f"the map runs only from {low:.3g} to {high:.3g}, as the logarithm of a surface density does. "
+            "Save the density itself"
+        )
     return kappa
 
 

@@ -16,7 +16,7 @@ from lensmill.arrays import sealed
 from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.sources import NumberedSource
 from lensmill.errors import InputError
-from lensmill.kappa.augment import usable
+from lensmill.kappa.augment import scalable, usable
 from lensmill.kappa.settings import MapFiles
 from lensmill.limits import MAX_LIST_BYTES
 from lensmill.records.kinds import KappaMap
@@ -100,7 +100,9 @@ class MapSource(NumberedSource):
                     sigma_crit=file.sigma_crit,
                 )
                 try:
-                    yield usable(kappa)
+                    yield (
+                        scalable(usable(kappa)) if getattr(self.settings, "theta_e", None) else usable(kappa)
+                    )
                 except InputError as error:
                     raise InputError(f"{file.path}: map {row}: {error}") from None
 

@@ -23,6 +23,7 @@ survey:
     magnitude: {uniform: [22.8, 24.8]}
   field_galaxies: {density: 60, faintest: 26}
   negatives: {share: 0.5}
+  variance: observed                     # the default, expected, gives the label away
 
 selection:
   min_images: 2

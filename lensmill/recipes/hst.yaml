@@ -24,6 +24,7 @@ survey:
     magnitude: {uniform: [22.5, 24.8]}
   field_galaxies: {density: 90, faintest: 26}
   negatives: {share: 0.5}
+  variance: observed                     # the default, expected, gives the label away
 
 selection:
   min_images: 2

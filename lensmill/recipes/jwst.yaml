@@ -25,6 +25,7 @@ survey:
     magnitude: {uniform: [22.5, 25]}
   field_galaxies: {density: 220, faintest: 27.5}
   negatives: {share: 0.5}
+  variance: observed                     # the default, expected, gives the label away
 
 selection:
   min_images: 2

@@ -26,6 +26,7 @@ survey:
     magnitude: {uniform: [22, 24]}
   field_galaxies: {density: 110, faintest: 26.5}
   negatives: {share: 0.5}
+  variance: observed                     # the default, expected, gives the label away
 
 selection:
   min_images: 2

@@ -24,6 +24,7 @@ survey:
     magnitude: {uniform: [22.3, 24.6]}
   field_galaxies: {density: 120, faintest: 26.5}
   negatives: {share: 0.5}
+  variance: observed                     # the default, expected, gives the label away
 
 selection:
   min_images: 2

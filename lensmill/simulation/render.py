@@ -68,7 +68,7 @@ class LensRenderer(Renderer[LensRecipe]):
         if not np.isfinite(alpha[:, 0, 0]).all():  # An overflow anywhere reaches every pixel of a transform.
             return NOT_FINITE
         image = blur(arcs := warp(source, observation.source_fov, alpha, fov, convention), taps)
-        signal_to_noise = float(np.linalg.norm(image)) / noise_rms if noise_rms else math.inf
+        signal_to_noise = float(np.linalg.norm(image)) / noise_rms if noise_rms else None
         sees_noise = self._measure.image == "observed"
         if sees_noise:
             add_noise(image, noise_rms, rng)

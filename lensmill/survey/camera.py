@@ -22,6 +22,8 @@ from lensmill.survey.settings import Survey
 
 _SIGMAS_PER_DEVIATION = 1.4826
 """For a normal law's median absolute deviation."""
+_DEEPEST = 100
+"""Standard deviations below the sky. A pixel deeper than this holds a mark, such as -99, and no light."""
 
 
 class Conditions(NamedTuple):
@@ -62,7 +64,7 @@ class Camera:
             )
 
     def draw_conditions(self, draws: Draws) -> Conditions | None:
-        """None if the cut-out that was drawn has a pixel that is not finite."""
+        """None if the cut-out that was drawn has a missing pixel: one not finite, or far below the sky."""
         responses, survey = [psf.draw(draws) for psf in self._psfs], self._survey
         if not survey.background:
             glow = [10 ** (0.4 * (b.zero_point - draws.of(f"sky_{b.name}", b.sky))) for b in survey.bands]
@@ -74,9 +76,15 @@ class Camera:
         if not np.isfinite(cutout).all():
             return None
         spread = _column([_noise_of(plane) for plane in cutout])
-        return Conditions(
-            responses, np.maximum(spread**2, 1 / self._seconds**2), np.zeros_like(spread), cutout
-        )
+        variance = np.maximum(spread**2, 1 / self._seconds**2)
+        if (cutout < np.median(cutout, axis=(1, 2), keepdims=True) - _DEEPEST * np.sqrt(variance)).any():
+            return None
+        return Conditions(responses, variance, np.zeros_like(spread), cutout)
+
+    def significance(self, arcs: Image, variance: Image) -> Image:
+        """arcs² / variance in each pixel. Even under a noiseless sky, the arcs have their own noise."""
+        least = np.maximum(np.abs(arcs) / self._seconds, np.finfo(np.float32).tiny)
+        return np.asarray(arcs**2 / np.maximum(variance, least))
 
     def blurred(self, cells: Image, conditions: Conditions, rates: PerBand | None = None) -> Image:
         """The pixels of a plane for each band; or, with `rates`, of one plane times each band's rate."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from lensmill import storage
 from lensmill.array_files.stacks import STACK_FILE, choose, open_arrays
-from lensmill.arrays import Image
+from lensmill.arrays import MASK_LEVEL, Image
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.converters.rows import Concatenation
 from lensmill.errors import InputError
@@ -52,7 +52,10 @@ class Cutouts:
         return len(self._numbers)
 
     def image(self, number: int) -> tuple[Image, str]:
-        """An image as [bands, height, width], which must not be changed, and where it is from."""
+        """An image as [bands, height, width], which must not be changed, and where it is from.
+
+        A pixel that is marked as missing is NaN.
+        """
         ((which, (row,)),) = self._numbers.stretches([number])
         file = self._files[which]
         size = 4 * math.prod(file.shape)
@@ -86,4 +89,6 @@ class Cutouts:
         with open_arrays(file.entry.path) as stacks:
             values = choose(stacks, self._key).rows(rows if file.is_stack else slice(0, file.shape[0]))
             with np.errstate(over="ignore"):
-                return np.array(values, np.float32).reshape(-1, *file.shape)
+                images = np.array(values, np.float32).reshape(-1, *file.shape)
+        images[np.abs(images) >= MASK_LEVEL] = np.nan
+        return images

@@ -74,7 +74,7 @@ class Foreground:
             fainter, radius = 2.5 * math.log10(count) + rng.uniform(-0.3, 1.2), 0.15 * 2.5 ** rng.random()
             stamp, cells, place = galaxy(), radius / self._grid.cell, self._grid.place(position)
             own = Draws(rng)
-            pose = draw_pose("own", own)
+            pose = draw_pose("own", stamp, own)
             if stamp.reach:
                 half = min(math.ceil(stamp.reach * cells / stamp.half_light_radius) + 1, self._grid.side)
                 top, left = round(place.imag) - half, round(place.real) - half

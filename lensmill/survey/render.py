@@ -19,7 +19,7 @@ from lensmill.optics.circles import effective_radius
 from lensmill.records.survey import NO_PARENT, SurveyImage
 from lensmill.simulation.draws import Draws
 from lensmill.simulation.recipe import PowerLawSet, SurveyRecipe
-from lensmill.simulation.renderer import Renderer, Supply
+from lensmill.simulation.renderer import Renderer, Supply, augments
 from lensmill.simulation.selection import NOT_FINITE
 from lensmill.survey.camera import Camera, Conditions
 from lensmill.survey.distances import Plane, isothermal_radius
@@ -30,7 +30,7 @@ from lensmill.survey.photometry import PerBand, Photometry, draw_radius
 from lensmill.survey.power_law import add_shear, power_law_deflection
 from lensmill.survey.rays import count_images, trace
 from lensmill.survey.settings import FOREGROUNDS, LABEL_BLOCK, OF_THE_ARCS, SURVEY_REASONS, SurveyCuts
-from lensmill.survey.stamps import Isolated, draw_pose, drawn_on_cells, isolated
+from lensmill.survey.stamps import Isolated, draw_pose, draw_shift, drawn_on_cells, isolated
 from lensmill.survey.subhalos import add_subhalo, draw_subhalos
 
 _LEAST_RADIUS = 0.5
@@ -90,13 +90,15 @@ class SurveyRenderer(Renderer[SurveyRecipe]):
         arc_light = camera.blurred(arcs.cells, conditions, self._photometry.rates(arcs.magnitudes))
         if (
             cuts.min_signal_to_noise
-            and _signal_to_noise(arc_light, conditions.variance) < cuts.min_signal_to_noise
+            and self._signal_to_noise(arc_light, conditions.variance) < cuts.min_signal_to_noise
         ):
             return "min_signal_to_noise"  # Other light can only add noise.
         light = camera.blurred(self._foreground(number, mass, arcs, lens, draws), conditions)
         if not camera.is_countable(light + max(survey.arc_flux, 1) * arc_light, conditions):
             return NOT_FINITE
-        truth["signal_to_noise"] = _signal_to_noise(arc_light, camera.variance(light + arc_light, conditions))
+        truth["signal_to_noise"] = self._signal_to_noise(
+            arc_light, camera.variance(light + arc_light, conditions)
+        )
         if fault := cuts.fault_of(truth):
             return fault
 
@@ -105,6 +107,10 @@ class SurveyRenderer(Renderer[SurveyRecipe]):
         if not is_lens:
             truth.update({name: None for name in truth if name.startswith(OF_THE_ARCS)})
         return self._record(light + arc_light, arc_light, arcs, mass, conditions, draws)
+
+    def _signal_to_noise(self, arcs: Image, variance: Image) -> float:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return math.sqrt(self._camera.significance(arcs, variance).sum())
 
     def _is_negative(self, number: int) -> bool:
         """The share is exact in each block of examples, and the order within one is random."""
@@ -118,7 +124,9 @@ class SurveyRenderer(Renderer[SurveyRecipe]):
 
     def _galaxy(self, number: int, attempt: int, draws: Draws) -> Isolated:
         position, drawn = self._parent("galaxies", number, attempt, draws)
-        return isolated(drawn, self._recipe.galaxies[position].crop)
+        settings = self._recipe.galaxies[position]
+        galaxy = isolated(drawn, settings.crop)._replace(is_turned=augments(settings))
+        return galaxy._replace(max_shift=min(settings.crop, settings.max_shift))
 
     def _mass(self, number: int, attempt: int, lens: Plane, source: Plane, draws: Draws) -> _Mass:
         survey, grid = self._survey, self._grid
@@ -155,17 +163,22 @@ class SurveyRenderer(Renderer[SurveyRecipe]):
             mass.caustics
             + draws.of("source_offset", light.offset) * mass.radius / grid.cell * draws.direction()
         )
+        # A shift is in the stamp's pixels, so it needs the size. Else that is drawn only if the cuts allow.
+        radius = draw_radius("source", light, plane, draws) / grid.cell if galaxy.max_shift else 0
+        place -= draw_shift(galaxy, draws) * radius / galaxy.half_light_radius
         position = (place - grid.place(0)) * grid.cell
         images = count_images(place, mass.alpha, grid.inner.start, grid.inner.stop)
         truth.update(source_x=position.real, source_y=position.imag, images=images)
         if fault := cuts.fault_of(truth):
             return fault
-        radius = draw_radius("source", light, plane, draws) / grid.cell
+        radius = radius or draw_radius("source", light, plane, draws) / grid.cell
         if 2 * radius * galaxy.extent > MAX_RAYS:
             return "source_too_large"
         # No larger than the galaxy, so that most rays miss it cheaply; the stored one has the same middle.
         side = light.pixels + 2 * math.ceil(max(radius, POINT_LIKE) * galaxy.extent + 3 - light.pixels / 2)
-        source = drawn_on_cells(galaxy, side, (side - 1) / 2 * (1 + 1j), radius, *draw_pose("source", draws))
+        source = drawn_on_cells(
+            galaxy, side, (side - 1) / 2 * (1 + 1j), radius, *draw_pose("source", galaxy, draws)
+        )
         cells = trace(source, place, mass.alpha)
         truth["magnification"] = float(cells[grid.inner, grid.inner].sum())
         if fault := cuts.fault_of(truth):
@@ -216,7 +229,9 @@ class SurveyRenderer(Renderer[SurveyRecipe]):
                 * self._photometry.rates(arcs.magnitudes)
             ),
             "arcs": lambda: _bands_last(arc_light),
-            "mask": lambda: (arc_light**2 / variance).sum(axis=0) >= 1,
+            "mask": lambda: (
+                camera.significance(arc_light, camera.variance(light, conditions)).sum(axis=0) >= 1
+            ),
         }
         stored: dict[str, Any] = {name: truth.get(name) or 0 for name in SurveyImage.truth_fields()}
         stored |= {
@@ -234,11 +249,6 @@ class SurveyRenderer(Renderer[SurveyRecipe]):
             pixel_scale=survey.pixel_scale,
             **stored,
         )
-
-
-def _signal_to_noise(arcs: Image, variance: Image) -> float:
-    with np.errstate(all="ignore"):
-        return math.sqrt((arcs**2 / variance).sum())
 
 
 def _framed(image: Image, side: int) -> Image:

@@ -9,6 +9,7 @@ from lensmill.arrays import Image, compiled
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.optics.sampling import bilinear
 from lensmill.records.kinds import Galaxy
+from lensmill.seeds import below
 from lensmill.simulation.draws import Draws
 from lensmill.simulation.pools import Drawn
 from lensmill.survey.grid import POINT_LIKE
@@ -27,6 +28,8 @@ class Isolated(NamedTuple):
     reach: float
     extent: float = 0
     """The radius that holds nearly all the light, in half-light radii."""
+    is_turned: bool = True
+    max_shift: int = 0
 
 
 _ISOLATED: BoundedCache[Isolated] = BoundedCache(96 * MEBIBYTE, lambda galaxy: galaxy.image.nbytes + 500)
@@ -65,11 +68,23 @@ def isolate(stamp: Image) -> Isolated:
     return Isolated(image / image.max(), centre, half, float(radii.max()) + 1.5, outer / half)
 
 
-def draw_pose(role: str, draws: Draws) -> tuple[complex, bool]:
+def draw_pose(role: str, galaxy: Isolated, draws: Draws) -> tuple[complex, bool]:
     """A direction for the stamp's x axis, and whether to mirror it."""
+    if not galaxy.is_turned:
+        draws.truth.update({f"{role}_angle": 0.0, f"{role}_mirrored": False})
+        return 1 + 0j, False
     direction = draws.direction(f"{role}_angle")
     draws.truth[f"{role}_mirrored"] = mirrored = draws.rng.random() < 0.5
     return direction, mirrored
+
+
+def draw_shift(galaxy: Isolated, draws: Draws) -> complex:
+    """How far the window moves, in the stamp's pixels. The galaxy seems to move the other way."""
+    if not galaxy.max_shift:
+        return 0j
+    x, y = (below(2 * galaxy.max_shift + 1, draws.rng) - galaxy.max_shift for _ in range(2))
+    draws.truth.update(galaxy_shift_x=x, galaxy_shift_y=y)
+    return complex(x, y)
 
 
 def drawn_on_cells(
