@@ -125,7 +125,7 @@ def test_the_report_sees_a_halo_that_two_sets_put_in_two_splits(lensmill, tmp_pa
 def test_a_galaxy_is_one_parent_in_catalogues_whose_rows_differ(data, lensmill, tmp_path):
     shutil.copytree(data / "cosmos_10", copy := tmp_path / "copy", copy_function=shutil.copyfile)
     for path in copy.glob("*catalog*"):
-        fits.writeto(path, np.roll(fits.getdata(path), 3), overwrite=True)
+        fits.writeto(path, fits.getdata(path)[np.roll(np.arange(10), 3)], overwrite=True)
     idents = [
         fits.getdata(each / "real_galaxy_catalog_23.5.fits")["IDENT"] for each in (data / "cosmos_10", copy)
     ]
@@ -188,7 +188,7 @@ def test_another_cut_is_another_job(tmp_path, through_a_shuffle):
 @pytest.mark.parametrize("element", [kappa_map(), RawRecord(lens().to_bytes())], ids=["map", "unparsed"])
 def test_filter_lenses_passes_nothing_unjudged(element):
     with pytest.raises(Exception, match=f"only a Lens, not a {type(element).__name__}"), pipeline() as p:
-        p | beam.Create([0]) | beam.Map(lambda _: element) | FilterLenses()
+        p | beam.Create([0]) | beam.Map(lambda _: element).with_output_types(beam.typehints.Any) | FilterLenses()
 
 
 def test_a_source_discards_no_collection(tmp_path):

@@ -107,11 +107,11 @@ def test_a_folder_that_its_user_emptied_is_free(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "again"),
-    [("receipts/train-00001.json", 20), ("receipts/train-00000.arrow", 20), ("job.json", 40)],
+    [("receipts/train-00001.json", 30), ("receipts/train-00000.arrow", 30), ("job.json", 40)],
 )
 def test_the_empty_files_of_a_power_cut(run, rendered, tmp_path, name, again):
     run(out="whole")
-    rendered.fatal = ("train", 30)
+    rendered.fatal = ("train", 30)  # A shard is committed when the next one begins, so two are finished.
     run(status=1)
     (tmp_path / "out/_work" / name).write_bytes(b"")
     rendered.fatal = None
@@ -135,7 +135,7 @@ def test_a_folder_moves_with_its_inputs(lensmill, rendered, tmp_path, is_finishe
     (old := tmp_path / "here/project").mkdir(parents=True)
     np.save(old / "maps.npy", [halo(seed=seed) for seed in range(4)])
     recipe_file(old, kappa={"kind": "maps", "path": "maps.npy", "kappa_fov": 6, "theta_e": 1.2})
-    rendered.fatal = None if is_finished else ("train", 20)
+    rendered.fatal = None if is_finished else ("train", 30)
     lensmill("run", old / "recipe.yaml", "--output_dir", old / "out", status=0 if is_finished else 1)
     new, rendered.fatal = old.rename(tmp_path / "renamed"), None
     pools = times(new, "**/*.pool")
@@ -147,7 +147,7 @@ def test_a_folder_moves_with_its_inputs(lensmill, rendered, tmp_path, is_finishe
     assert regenerate(new / "out/val", 1) == list(read_dataset(new / "out/val"))[1]
 
 
-@pytest.mark.parametrize(("count", "again"), [(41, 11), (67, 37)])
+@pytest.mark.parametrize(("count", "again"), [(41, 5), (67, 37)])
 def test_a_larger_count_grows_a_dataset(run, rendered, tmp_path, count, again):
     run(f"--count={count}", out="fresh")
     run()
@@ -160,7 +160,7 @@ def test_a_larger_count_grows_a_dataset(run, rendered, tmp_path, count, again):
 def test_growth_that_is_interrupted_and_raised_again(run, rendered, tmp_path):
     run("--count=120", out="fresh")
     run()
-    rendered.fatal = ("train", 50)
+    rendered.fatal = ("train", 60)
     run("--count=80", status=1)
     rendered.fatal = None
     rendered.clear()
@@ -168,11 +168,11 @@ def test_growth_that_is_interrupted_and_raised_again(run, rendered, tmp_path):
     assert snapshot(tmp_path / "out") == snapshot(tmp_path / "fresh") and len(rendered) == 70
 
 
-def test_a_survey_grows_though_its_last_labels_depend_on_the_count(run, tmp_path):
+def test_a_survey_grows_though_its_last_labels_depend_on_the_count(lensmill, tmp_path):
     survey = scenes.recipe({"negatives": {}, "pixels": 16}, examples_per_shard=5, selection=None)
     (tmp_path / "survey.yaml").write_text(json.dumps(survey))
     for out, count in (("fresh", 33), ("out", 20), ("out", 33)):
-        run(f"--count={count}", out=out, **dict.fromkeys(TINY) | survey | {"seed": 0})
+        lensmill("run", tmp_path / "survey.yaml", f"--count={count}", "--output_dir", tmp_path / out)
     assert snapshot(tmp_path / "out") == snapshot(tmp_path / "fresh")
 
 

@@ -109,7 +109,7 @@ def test_a_pipeline_may_not_replace_its_own_input(tmp_path, how):
 def test_an_input_that_we_cannot_see_is_read_before_it_is_replaced(tmp_path, num_shards):
     def rewrite(step):
         with pipeline() as p:
-            maps = p | beam.io.ReadFromTFRecord(f"{tmp_path}/data*") | ParseRecords() | beam.Map(step)
+            maps = p | beam.io.ReadFromTFRecord(f"{tmp_path}/data*-of-*") | ParseRecords() | beam.Map(step)
             maps | WriteDataset(tmp_path, num_shards=num_shards, overwrite=True)
 
     maps_in(tmp_path)
@@ -140,7 +140,7 @@ def test_overwrite_knows_its_input_under_any_name(lensmill, tmp_path, route):
         "file": shard,
         "linked file": tmp_path / "links/a.tfrecords",
         "folder of links": tmp_path / "links",
-        "glob through a link": tmp_path / "alias/data*",
+        "glob through a link": tmp_path / "alias/data*-of-*",
     }
     flags = ("--kappa_datasets", given[route], "--output_dir", out, "--overwrite")
     assert "is an input" in lensmill("deflections", *flags, status=2)

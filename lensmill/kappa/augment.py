@@ -50,7 +50,7 @@ def _require_convergence(kappa: Image) -> None:
         )
     if low < 0 and (mean := kappa.mean(dtype=float)) < -max(0.05, 0.1 * kappa.std(dtype=float)):
         raise InputError(
-            f"the map's mean is {mean:.2g}, a negative mass. If it holds log10 of kappa, save 10 to that power"
+            f"the map's mean is {mean:.2g}, a negative mass. If it is log10 of kappa, save kappa itself"
         )
 
 
