@@ -13,7 +13,7 @@ from lensmill.datasets.manifest import MANIFEST, Document, Manifest, Shard
 from lensmill.datasets.plan import Plan
 from lensmill.errors import SettingsError
 from lensmill.records.layout import Layout
-from lensmill.storage.paths import PathLike
+from lensmill.storage.paths import PathLike, require_utf8
 
 WORK = "_work"
 UNFINISHED = "_unfinished"
@@ -44,6 +44,10 @@ class Output:
     plan: Plan
     root: str
     folders: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        for path in (*self.folders.values(), *self.plan.inputs):
+            require_utf8(path)
 
     @classmethod
     def at(cls, destination: Destination, plan: Plan) -> Self:

@@ -28,6 +28,15 @@ def absolute(path: PathLike, base: str = "") -> str:
     return f"{scheme}://{posixpath.normpath(rest)}"
 
 
+def require_utf8(path: str) -> None:
+    """Raises for a path whose bytes are not UTF-8. It can be read, but neither JSON nor Beam can hold it."""
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        raise SettingsError(f"{shown}: a job's paths must be UTF-8; rename it, or link to it") from None
+
+
 def join(folder: str, *names: str) -> str:
     """The path of `names` below `folder`. Empty names add nothing."""
     return posixpath.join(folder, *filter(None, names))
@@ -49,6 +58,6 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def natural_order(path: str) -> list[str | int]:
-    """A sort key that puts `data_2` before `data_10`."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path))] + [path]
+def natural_order(path: str) -> tuple[list[str | int], str]:
+    """A sort key that puts `data` before `data2`, and that before `data10`."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path))], path
