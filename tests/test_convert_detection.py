@@ -108,7 +108,7 @@ def test_a_bad_row_stops_the_job_or_leaves_its_image_out_whole(convert, tmp_path
         [b"b.png"],
         ["c é.jpg".encode()],
     ]
-    assert cause in (tmp_path / "out/skipped.txt").read_text()
+    assert cause.partition("; did you")[0] in (tmp_path / "out/skipped.txt").read_text()
 
 
 @pytest.mark.parametrize(

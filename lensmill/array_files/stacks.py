@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from lensmill.damage import as_damage
 from lensmill.errors import InputError, LensmillError
 from lensmill.limits import MAX_ARRAY_BYTES, MAX_COUNT, MAX_HEADER_BYTES, MAX_PARENTS, MAX_PIXELS
 from lensmill.settings import suggestion
-from lensmill.storage.streams import inflated, read_claimed
+from lensmill.storage.streams import SeeksLate, inflated, read_claimed
 
 STACK_FILE = r".*\.(fits?|fts|npy|npz|h5|hdf5|hdf)(\.gz|\.fz)?"
 _NPY = b"\x93NUMPY"
@@ -136,7 +136,7 @@ def _require_readable(size: int, what: str) -> None:
 
 def _open(file: IO[bytes], resources: contextlib.ExitStack, is_inflated: bool) -> dict[str, Stack]:
     if _starts_with(file, b"SIMPLE  ="):
-        return _open_fits(file, resources)
+        return _open_fits(cast(IO[bytes], SeeksLate(file)) if is_inflated else file, resources)
     if _starts_with(file, _NPY):
         size = None if is_inflated else file.seek(0, io.SEEK_END)
         return {"": _open_npy(file, size)}

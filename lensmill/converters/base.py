@@ -13,7 +13,7 @@ from lensmill.converters.settings import ConverterSettings
 from lensmill.errors import InputError, SettingsError
 from lensmill.records.example import Features
 from lensmill.records.slots import Rejection
-from lensmill.settings import CompressionName
+from lensmill.settings import CompressionName, suggestion
 
 S = TypeVar("S", bound=ConverterSettings)
 Stream = Iterable[Features | Rejection]
@@ -85,6 +85,10 @@ class Converter(ABC, Generic[S]):
         """Leaves out an input that is found bad while planning, or raises."""
         self.skipped.append(self.excuse(error))
         self.left_out[reason] += 1
+
+    def hint(self, wrong: str, known: Iterable[str]) -> str:
+        """The end of a message about an unknown name. `skip_bad` gets none, for each searches every name."""
+        return "" if self.settings.skip_bad else f"; {suggestion(wrong, known)}"
 
     def require_any(self, found: object, what: str) -> None:
         """Raises if there is nothing to convert."""

@@ -17,7 +17,6 @@ from lensmill.converters.tables import TableRow, cleaned, plain_path, read_table
 from lensmill.datasets.manifest import fingerprint
 from lensmill.errors import InputError
 from lensmill.records.example import Features
-from lensmill.settings import suggestion
 
 LABEL_MAP_FILE = "label_map.pbtxt"
 _FORMATS = {"JPEG": b"jpg", "PNG": b"png"}
@@ -124,7 +123,7 @@ class DetectionConverter(ItemConverter[DetectionSettings]):
                 raise InputError(f"{row.where}: the box has no class")
             if self._labels and found not in self._ids:
                 raise InputError(
-                    f"{row.where}: the label map has no class {found!r}; {suggestion(found, self._ids)}"
+                    f"{row.where}: the label map has no class {found!r}{self.hint(found, self._ids)}"
                 )
         boxes = [Box.of(row, in_pixels=True) for row in objects]
         return Annotated(name, entry.path, rows[0].where, boxes, [row.cells["class"] for row in objects])

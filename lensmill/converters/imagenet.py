@@ -19,7 +19,6 @@ from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.splits import even_ranges
 from lensmill.errors import InputError
 from lensmill.records.example import Features
-from lensmill.settings import suggestion
 from lensmill.text import one_line
 
 LABELS_FILE = "labels.txt"
@@ -137,9 +136,9 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
     ) -> list[Labelled]:
         """One split's images, in the order of the classes. Their files are added to `entries`."""
         for name in sorted(folders.keys() - set(self._classes)):
-            hint = suggestion(name, self._classes)
+            hint = self.hint(name, self._classes)
             self.skip(
-                InputError(f"{folders[name]}: the labels file has no such class; {hint}"), "bad_class_folders"
+                InputError(f"{folders[name]}: the labels file has no such class{hint}"), "bad_class_folders"
             )
         images = []
         for place, name in enumerate(self._classes):

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill.array_files.stacks import choose, open_arrays
+from lensmill.converters.rows import Row, rows_in
 from lensmill.datasets.reader import DataFile
 from lensmill.errors import InputError
 from lensmill.records.kinds import parse_record
 from lensmill.settings import suggestion
 
 _MAX_CHANNELS = 4
+_BLOCK_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,17 @@ class ArraySlices:
         with open_arrays(self.path) as stacks:
             stack = choose(stacks, self.key)
             in_a_row = math.prod(stack.sides[1:-2])
-            for row, within in groupby(numbers, lambda number: number // in_a_row):
-                values = stack.rows(slice(row, row + 1) if len(stack.sides) > 2 else slice(0, stack.shape[0]))
-                if values.dtype.names:
-                    values = values["real"] + 1j * values["imag"]
-                for number in within:
-                    image = values.reshape(-1, *self.sides)[number % in_a_row]
+            # One at a time, every slice would inflate each compressed chunk that it crosses.
+            in_a_block = in_a_row * rows_in(_BLOCK_BYTES, [Row(stack.dtype, stack.shape[1:])])
+            for _, within in groupby(numbers, lambda number: number // in_a_block):
+                wanted = list(within)
+                rows = slice(wanted[0] // in_a_row, wanted[-1] // in_a_row + 1)
+                values = stack.rows(rows if len(stack.sides) > 2 else slice(0, stack.shape[0]))
+                images = values.reshape(-1, *self.sides)
+                for number in wanted:
+                    image = images[number - rows.start * in_a_row]
+                    if image.dtype.names:
+                        image = image["real"] + 1j * image["imag"]
                     yield image.T if self.transpose else image
 
 
