@@ -116,6 +116,7 @@ def test_an_image_of_a_lens_dataset(convert, data, tmp_path):
     [
         (np.array([np.zeros((4, 4)), np.full((4, 4), 1.5)]), "slice 1: its values run from 1.5 to 1.5"),
         (np.full((4, 4), np.nan), "slice 0: holds NaN"),
+        (np.full((2, 4, 4), 3e-4j), "its values peak at 0.0003"),
         (np.zeros((9, 4)), "9×4 pixels do not fit the resolution of 8"),
         (np.array([[{}]]), "not numbers"),
     ],
@@ -130,6 +131,24 @@ def test_a_bad_file_stops_the_job_or_is_left_out_whole(convert, tmp_path, bad, c
     assert len(examples(tmp_path / "D/D-r03.tfrecords")) == 3
     assert np.load(tmp_path / "D/D-rxx.labels").tolist() == [[0, 1, 0]] * 3
     assert manifest(tmp_path / "D")["rejected"] == {"bad_files": 1}
+
+
+@pytest.mark.parametrize("flags", [[], ["--clip"]])
+def test_slices_that_would_all_be_black_need_normalize(convert, tmp_path, flags):
+    ramp = np.linspace(0, 1, 16).reshape(4, 4)
+    np.save(tmp_path / "a.npy", [4e-4 * ramp, 0 * ramp, 1e-4 * ramp.T])
+    assert "peak at 0.0004" in (message := convert(tmp_path / "a.npy", *flags, status=2))
+    assert "Set normalize" in message and not (tmp_path / "D").exists()
+    convert(tmp_path / "a.npy", "--normalize", *flags)
+    assert np.array_equal(level(tmp_path / "D/D-r02.tfrecords")[2, 0], np.rint(255 * ramp.T))
+
+
+def test_faint_slices_beside_a_bright_one_are_kept(convert, tmp_path):
+    np.save(tmp_path / "a.npy", np.array([1e-4, 1e-4, 0.2])[:, None, None] * np.ones((4, 4)))
+    np.save(tmp_path / "b.npy", np.full((4, 4), 1e-4))
+    convert(tmp_path / "a.npy")
+    convert(tmp_path / "b.npy", tmp_path / "a.npy", "--clip", "--overwrite")
+    assert level(tmp_path / "D/D-r02.tfrecords")[:, 0, 0, 0].tolist() == [0, 0, 0, 51]
 
 
 def test_a_strangers_labels_are_neither_adopted_nor_removed(convert, tmp_path):

@@ -74,6 +74,6 @@ def test_a_compressed_stack_is_not_inflated_anew_for_each_slice(
         return calls(owner, method, lambda: ConvertPyramid(path, output_dir=output, skip_bad=True))
 
     assert 0 < passes(20) == passes(80)
-    lensmill("convert pyramid", path, "--no-transpose", "--skip_bad", "--output_dir", output)
+    lensmill("convert pyramid", path, "--no_transpose", "--skip_bad", "--output_dir", output)
     expected = np.rint(255 * np.random.default_rng(0).random((80, 32, 32))).astype("u1")
     assert [each["data"][0] for each in examples(output / "D-r05.tfrecords")] == list(map(bytes, expected))

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ Slices = ArraySlices | RecordSlices
 _FILE = rf"{STACK_FILE}|.*\.mat"
 _TASK_BYTES = 64 * 2**20
 _ROUNDING = 1e-6
+_FAINT = 4 / 255
 
 
 class PyramidConverter(Converter[PyramidSettings]):
@@ -44,6 +46,8 @@ class PyramidConverter(Converter[PyramidSettings]):
         self._slices = Concatenation(source.count for source in self._sources)
         self.items = range(len(self._slices))
         self.require_any(self.items, "slices")
+        if settings.clip:
+            self._require_visible(self._sources)
         largest = max(side for source in self._sources for side in source.sides)
         self._side = settings.resolution or max(1 << (largest - 1).bit_length(), 4)
         channels, dtype = (3, "float32") if settings.mode == "complex" else (1, "uint8")
@@ -90,6 +94,8 @@ class PyramidConverter(Converter[PyramidSettings]):
     def _checked(self, source: Slices) -> Slices:
         """With `skip_bad` it is read through, since a file that fails later could not be left out whole."""
         self._require_fit(source.sides, source.path)
+        if not self.settings.clip:
+            self._require_visible([source])
         for _ in self._scaled(source, range(source.count)) if self.settings.skip_bad and source.count else ():
             pass
         return source
@@ -97,6 +103,23 @@ class PyramidConverter(Converter[PyramidSettings]):
     def _require_fit(self, sides: Sequence[int], where: str) -> None:
         if max(sides) > (limit := self._side):
             raise InputError(f"{where}: {sides[0]}×{sides[1]} pixels do not fit the resolution of {limit}")
+
+    def _require_visible(self, sources: Sequence[Slices]) -> None:
+        """Raises if all these slices would round to black, or nearly. One in the middle mostly settles it."""
+        if self.settings.normalize or self.settings.mode == "complex":
+            return
+        peak, path = 0.0, ""
+        for source in filter(lambda source: source.count, sources):
+            for image in chain(source.read([source.count // 2]), source.read(range(source.count))):
+                own = float(np.abs(image).max())
+                if image.dtype.kind in "biu" or not own < _FAINT:
+                    return
+                peak, path = max((peak, path), (own, source.path))
+        if peak:
+            raise InputError(
+                f"{path}: its values peak at {peak:.3g}, which is black or nearly so where 1 is white. "
+                "Set normalize to divide each slice by its peak"
+            )
 
     def _chosen(self, items: Sequence[int]) -> Iterator[tuple[Slices, NDArray[np.int64]]]:
         """Each file, with the numbers of its slices that these items are."""
