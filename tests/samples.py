@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 HEADER = "filename,width,height,class,xmin,ymin,xmax,ymax\n"
-BOXES = (
-    HEADER + "b.png,9,9,dog,1,2,20,11.5\na.jpg,9,9,cat,3,4,30,16\nb.png,9,9,cat,0,0,24,18\nc é.jpg,9,9,,,,,\n"
+BOXES = HEADER + (
+    "b.png,24,18,dog,1,2,20,11.5\na.jpg,32,20,cat,3,4,30,16\nb.png,24,18,cat,0,0,24,18\nc é.jpg,32,20,,,,,\n"
 )
 DATASET_CLASS = """
 import numpy as np

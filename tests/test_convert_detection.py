@@ -90,12 +90,20 @@ def test_a_label_map_gives_the_ids(convert, tmp_path):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("a.jpg,9,9,cat,30,4,3,16", "line 6: the box is inverted: xmin is 30"),
-        ("a.jpg,9,9,cat,3,4,30,21", "line 6: the box (x 3 to 30, y 4 to 21) reaches beyond a.jpg, of 32×20"),
-        ("a.jpg,9,9,cat,3,4,nan,16", "line 6: xmax should be a number"),
-        ("a.jpg,9,9,cat,3,5,4,5,30,16", "line 6: it has more cells than the header"),
-        ("a.jpg,9,9,cot,3,4,30,16", "line 6: the label map has no class 'cot'; did you mean 'cat'?"),
-        ("a.jpg,9,9,,3,4,30,16", "line 6: the box has no class"),
+        ("a.jpg,32,20,cat,30,4,3,16", "line 6: the box is inverted: xmin is 30"),
+        (
+            "a.jpg,32,20,cat,3,4,30,21",
+            "line 6: the box (x 3 to 30, y 4 to 21) reaches beyond a.jpg, of 32×20",
+        ),
+        ("a.jpg,32,20,cat,3,4,nan,16", "line 6: xmax should be a number"),
+        ("a.jpg,32,20,cat,3,5,4,5,30,16", "line 6: it has more cells than the header"),
+        ("a.jpg,32,20,cot,3,4,30,16", "line 6: the label map has no class 'cot'; did you mean 'cat'?"),
+        ("a.jpg,64,40,cat,3,4,30,16", "line 6: it gives the size 64×40, but"),
+        ("a.jpg,,21,,,,,", "line 6: it gives the size 0×21, but"),
+        ("a.jpg,32,20,cat,3,4,32.04,16", "line 6: the box (x 3 to 32.04, y 4 to 16) reaches beyond"),
+        ("a.jpg,32,20,cat,32,4,32.001,16", "line 6: the box (x 32 to 32.001, y 4 to 16) reaches beyond"),
+        ("a.jpg,32,20,cat,0.1,0.2,0.5,0.9", "line 6: the box lies within 0 to 1"),
+        ("a.jpg,32,20,,3,4,30,16", "line 6: the box has no class"),
     ],
 )
 def test_a_bad_row_stops_the_job_or_leaves_its_image_out_whole(convert, tmp_path, row, cause):
@@ -232,7 +240,7 @@ def test_any_text_is_read_or_explained(tmp_path_factory, pieces):
 
 
 def test_two_spellings_of_a_path_are_one_image(tmp_path):
-    found = planned(tmp_path, BOXES + ".\\a.jpg,9,9,dog,1,1,5,5\n")
+    found = planned(tmp_path, BOXES + ".\\a.jpg,32,20,dog,1,1,5,5\n")
     assert len(found) == 3 and found[0][:2] == ("a.jpg", ["cat", "dog"])
 
 

@@ -131,9 +131,97 @@ def test_a_stray_image_does_not_make_a_split_a_class(tmp_path):
     assert +found.left_out == {"files_outside_class_folders": 1}
 
 
+def layout(folder, *inside):
+    for path in inside:
+        picture(folder / "in" / path / "a.jpg")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Train", "Validation", "Test"),
+        ("TRAINING", "valid", "extra"),
+        ("train2017", "val2017", "test2017"),
+        ("seg_train", "Val Set", "testset"),
+        ("train", "val", "train_masks"),
+    ],
+)
+def test_splits_are_known_however_they_are_spelled(convert, tmp_path, names):
+    train, validation, other = names
+    layout(tmp_path, f"{train}/ant", f"{train}/bee", f"{validation}/bee", f"{other}/ant")
+    convert("--train_shards=1")
+    labels = {
+        path.name.partition("-")[0]: sorted(each["image/class/text"][0] for each in examples(path))
+        for path in (tmp_path / "out").glob("*-of-*")
+    }
+    assert labels == {"train": [b"ant", b"bee"], "validation": [b"bee"]}
+    assert manifest(tmp_path / "out")["rejected"] == {"files_outside_class_folders": 1}
+
+
+@pytest.mark.parametrize(
+    "inside", [("Bus", "Train"), ("bullet_train/images", "bus/images"), ("invalid", "valid")]
+)
+def test_a_class_may_have_a_splits_name(tmp_path, inside):
+    layout(tmp_path, *inside)
+    assert list(planned(tmp_path).described["classes"].values()) == [each.split("/")[0] for each in inside]
+
+
+@pytest.mark.parametrize(
+    ("inside", "cause"),
+    [
+        (("Train", "Validation"), "look like splits, but hold no class folders"),
+        (("Bus/new", "Car/new", "Train/new"), "Train looks like a split"),
+        (("Test/ant",), "convert that split by itself"),
+        (("val/ant", "validation/ant"), "both the split validation"),
+    ],
+)
+def test_doubtful_folders_are_refused_unless_they_are_listed_as_classes(tmp_path, inside, cause):
+    layout(tmp_path, *inside)
+    with pytest.raises(InputError, match=cause):
+        planned(tmp_path)
+    assert len(planned(tmp_path, labels_file="\n".join(each.split("/")[0] for each in inside)).items) == len(
+        inside
+    )
+
+
+def test_no_class_folder_hides_another(tmp_path):
+    layout(tmp_path, "ant", "ant ")
+    with pytest.raises(InputError, match="differ only in spaces or accents"):
+        planned(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"boxes": 'a.jpg,0,0,1,1\n"b.jpg,0,0,1,1\nc.jpg,0,0,1,1'}, "line 2: .*is a quote left open"),
+        ({"boxes": "image,x,y,w,h\na.jpg,0.1,0.1,0.5,0.5"}, "the header has no column xmin"),
+        ({"boxes": "img,x,y,w,h\na.jpg,0.1,0.1,0.5,0.5"}, "line 1: a header must name the columns"),
+        ({"metadata_file": 'ant\t"emmet\nbee\tbee'}, "line 1: .*is a quote left open"),
+        ({"metadata_file": 'ant\t"emmet\nbee\tbee"'}, "line 1: .*is a quote left open"),
+        ({"metadata_file": "ant\temmet\nant\tbee"}, "line 2: 'ant' has another text"),
+    ],
+)
+def test_no_line_of_a_table_is_lost(tmp_path, files, cause):
+    layout(tmp_path, "ant")
+    with pytest.raises(InputError, match=cause):
+        planned(tmp_path, **files)
+
+
+def test_a_box_may_lack_its_images_extension_and_be_rounded_but_not_misstate_the_size(convert, tmp_path):
+    layout(tmp_path, "ant")
+    table = "ImageID,XMin,XMax,YMin,YMax,Width,Height\na,-1e-6,0.5,0.25,1.000001,32,20"
+    (boxes := tmp_path / "boxes").write_text(table.replace("32", "64"))
+    assert "line 2: it gives the size 64×20, but" in convert("--boxes", boxes, status=2)
+    boxes.write_text(table)
+    convert("--boxes", boxes)
+    (found,) = examples(tmp_path / "out/train-00000-of-00001")
+    edges = [found[f"image/object/bbox/{edge}"] for edge in ("xmin", "xmax", "ymin", "ymax")]
+    assert edges == [[0], [0.5], [0.25], [1]]
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"progressive": True}, {"mode": "L"}, {"mode": "CMYK"}, {"comment": b"\xff\xc0" * 9}]
 )
 def test_a_jpegs_header_is_read_as_pillow_reads_it(tmp_path, options):
     path = picture(tmp_path / "a.jpg", 301, 17, **options)
-    assert read_encoded(str(path))[1:] == ("JPEG", Image.open(path).mode, 301, 17)
+    assert read_encoded(str(path))[2:6] == ("JPEG", Image.open(path).mode, 301, 17)

@@ -1,15 +1,17 @@
-"""Bounding boxes."""
+"""Bounding boxes, and the sizes that their table states for the images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from lensmill.converters.images import SIDEWAYS, Encoded
 from lensmill.converters.tables import TableRow
 from lensmill.errors import InputError
 from lensmill.records.example import Features
 
 EDGES = ("xmin", "ymin", "xmax", "ymax")
+SIDES = ("width", "height")
 _KEYS = [f"image/object/bbox/{edge}" for edge in EDGES]
 
 
@@ -31,13 +33,53 @@ class Box(NamedTuple):
             if low >= high:
                 fault = "inverted" if low > high else "empty"
                 raise InputError(f"{row.where}: the box is {fault}: {axis}min is {low:g}, {axis}max {high:g}")
-        return cls(xmin, ymin, xmax, ymax, row.where)
+        box = cls(xmin, ymin, xmax, ymax, row.where)
+        return box if in_pixels else box.within(1, 1, "0 to 1; give its edges as fractions of the image")
 
-    def require_within(self, width: float, height: float, what: str) -> None:
-        """Raises if the box reaches beyond an image."""
-        if min(self.xmin, self.ymin) < 0 or self.xmax > width or self.ymax > height:
-            span = f"x {self.xmin:g} to {self.xmax:g}, y {self.ymin:g} to {self.ymax:g}"
+    def within(self, width: float, height: float, what: str) -> Self:
+        """The box, less what rounding has put outside an image. Raises if it reaches further."""
+        inside = max(0, self.xmin), max(0, self.ymin), min(self.xmax, width), min(self.ymax, height)
+        if inside == self[:4]:
+            return self
+        is_rounding = abs(np.subtract(inside, self[:4])) <= np.minimum([width / 1000, height / 1000] * 2, 0.5)
+        if not (is_rounding.all() and inside[0] < inside[2] and inside[1] < inside[3]):
+            span = f"x {self.xmin:.10g} to {self.xmax:.10g}, y {self.ymin:.10g} to {self.ymax:.10g}"
             raise InputError(f"{self.where}: the box ({span}) reaches beyond {what}")
+        return type(self)(*inside, self.where)
+
+
+class StatedSize(NamedTuple):
+    """An image's sides in pixels, as a row gives them; 0 for one that it does not."""
+
+    width: float
+    height: float
+    where: str
+
+    @classmethod
+    def all_of(cls, rows: Iterable[TableRow]) -> tuple[Self, ...]:
+        """Each size that an image's rows state."""
+        sizes: dict[tuple[float, float], str] = {}
+        for row in rows:
+            width, height = (row.number(side) if row.cells.get(side) else 0 for side in SIDES)
+            sizes.setdefault((width, height), row.where)
+        return tuple(cls(*size, where) for size, where in sizes.items() if any(size))
+
+    def require_of(self, image: Encoded, orientation: int) -> None:
+        """Raises unless a record's image has this size. `orientation` is the one that its file states."""
+        if self._fits(image.width, image.height):
+            return
+        remedy = "if it was resized, scale its boxes; if these columns mean something else, rename them"
+        if orientation in SIDEWAYS and self._fits(image.height, image.width):
+            remedy = (
+                "EXIF turns it, so set ignore_exif if, and only if, the boxes were drawn without that turn"
+            )
+        raise InputError(
+            f"{self.where}: it gives the size {self.width:g}×{self.height:g}, "
+            f"but {image.path} has {image.width}×{image.height} pixels; {remedy}"
+        )
+
+    def _fits(self, width: int, height: int) -> bool:
+        return self.width in (0, width) and self.height in (0, height)
 
 
 def box_features(boxes: Sequence[Box], width: float = 1, height: float = 1) -> Features:

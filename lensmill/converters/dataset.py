@@ -17,7 +17,7 @@ from lensmill import storage
 from lensmill.array_files.stacks import choose, open_arrays
 from lensmill.converters.base import ItemConverter, Notes, PlannedFile, shard_names
 from lensmill.converters.dataset_class import load_dataset_class
-from lensmill.converters.images import IMAGE_FILE, read_pixels
+from lensmill.converters.images import IMAGE_FILE, SIDEWAYS, Pixels, read_pixels
 from lensmill.converters.preprocess import Array, Target, normalized, preprocessed
 from lensmill.converters.rows import LIST_DTYPES, Row, array_layout, cast, encoded_rows
 from lensmill.converters.settings import DatasetSettings
@@ -86,7 +86,9 @@ class DatasetConverter(ItemConverter[DatasetSettings]):
 
     def example(self, item: Entries, notes: Notes) -> Features | Rejection:
         try:
-            arrays = self._prepared({key: _read(entry) for key, entry in item.values.items()})
+            read = {key: _read(entry, self.settings.ignore_exif) for key, entry in item.values.items()}
+            _require_same_way_up(read["image"], read["label"])
+            arrays = self._prepared({key: each.values for key, each in read.items()})
             if arrays is None:
                 return Rejection("white_images")
             features = {key: self._encoded(key, array) for key, array in arrays.items()}
@@ -205,13 +207,26 @@ def _entry(key: str, value: Any) -> InFile | Array:
     raise InputError(f"its {key} is neither a path nor an array of numbers, but {reprlib.repr(value)}")
 
 
-def _read(entry: InFile | Array) -> Array:
+def _read(entry: InFile | Array, ignore_exif: bool) -> Pixels:
     if not isinstance(entry, InFile):
-        return entry
+        return Pixels(entry)
     if not entry.path.lower().endswith(".npy"):
-        return read_pixels(entry.path)
+        return read_pixels(entry.path, ignore_exif)
     with open_arrays(entry.path) as stacks:
-        return choose(stacks, None).read(slice(None))
+        return Pixels(choose(stacks, None).read(slice(None)))
+
+
+def _require_same_way_up(image: Pixels, mask: Pixels) -> None:
+    """Raises if EXIF's quarter turn leaves a mask across its image, which resizing would hide."""
+    if (image.orientation in SIDEWAYS) == (mask.orientation in SIDEWAYS):
+        return
+    if min(image.values.ndim, mask.values.ndim) > 1:
+        (height, width), (mask_height, mask_width) = image.values.shape[:2], mask.values.shape[:2]
+        if height != width and height * mask_height == width * mask_width:
+            raise InputError(
+                f"the image is {width}×{height} pixels and its label {mask_width}×{mask_height}, and EXIF "
+                "turns only one of them; set ignore_exif if, and only if, labels were made without that turn"
+            )
 
 
 def _combine(found: dict[str, Array], name: str, value: Array) -> None:

@@ -1,18 +1,20 @@
 """Inception's records: class folders as shuffled shards of JPEGs."""
 
+import posixpath
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from lensmill import storage
+from lensmill.converters.appearance import as_jpeg
 from lensmill.converters.base import ItemConverter, Notes, PlannedFile, shard_names
-from lensmill.converters.boxes import EDGES, Box, box_features
-from lensmill.converters.images import IMAGE_FILE, as_jpeg, read_encoded
+from lensmill.converters.boxes import EDGES, SIDES, Box, StatedSize, box_features
+from lensmill.converters.class_folders import split_folders, subfolders
+from lensmill.converters.images import IMAGE_FILE, read_encoded
 from lensmill.converters.settings import ImagenetSettings
 from lensmill.converters.tables import TableRow, cleaned, plain_path, read_pairs, read_table
 from lensmill.datasets.manifest import fingerprint
@@ -22,7 +24,6 @@ from lensmill.records.example import Features
 from lensmill.text import one_line
 
 LABELS_FILE = "labels.txt"
-_SPLIT_FOLDERS = {"train": "train", "validation": "validation", "val": "validation"}
 
 
 class Labelled(NamedTuple):
@@ -31,6 +32,7 @@ class Labelled(NamedTuple):
     path: str
     place: int
     boxes: tuple[Box, ...]
+    sizes: tuple[StatedSize, ...]
 
 
 class _BoxRows:
@@ -39,16 +41,21 @@ class _BoxRows:
     def __init__(self, path: str | None) -> None:
         self._rows: dict[str, list[TableRow]] = defaultdict(list)
         self._owners: dict[str, str] = {}
-        for row in read_table(path, ("filename", *EDGES), header_optional=True) if path else ():
+        for row in (
+            read_table(path, ("filename", *EDGES), header_optional=True, optional=SIDES) if path else ()
+        ):
             self._rows[plain_path(row.cells["filename"]).lstrip("/")].append(row)
 
     def claim(self, image: str) -> list[TableRow]:
         """An image's rows, which must fit no other."""
         found, end = [], cleaned(image) if self._rows else ""
         while end := end.partition("/")[2]:
-            if rows := self._rows.get(end):
-                if (other := self._owners.setdefault(end, image)) != image:
-                    raise InputError(f"{rows[0].where}: {end} may be {other} or {image}; add its folders")
+            for name in filter(self._rows.__contains__, dict.fromkeys([end, posixpath.splitext(end)[0]])):
+                rows = self._rows[name]
+                if (other := self._owners.setdefault(name, image)) != image:
+                    raise InputError(
+                        f"{rows[0].where}: {name} may be {other} or {image}; give more of its path"
+                    )
                 found += rows
         return found
 
@@ -65,9 +72,10 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
     def __init__(self, settings: ImagenetSettings) -> None:
         super().__init__(settings)
         self.require_outside(settings.folder)
-        splits = {split: _subfolders(folder) for split, folder in self._split_folders().items()}
+        listed = _read_labels(settings.labels_file) if settings.labels_file else []
+        splits = {split: subfolders(folder) for split, folder in self._split_folders(listed).items()}
         found = sorted({name for folders in splits.values() for name in folders})
-        self._classes = _read_labels(settings.labels_file) if settings.labels_file else found
+        self._classes = listed or found
         self._texts = self._read_texts()
         boxes = _BoxRows(settings.boxes)
         entries: list[storage.Entry] = []
@@ -95,7 +103,10 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
         self.inputs[settings.folder] = fingerprint(entries, below=settings.folder)
 
     def example(self, item: Labelled, notes: Notes) -> Features:
-        image, label = read_encoded(item.path), item.place + self.settings.first_label
+        stored, label = read_encoded(item.path), item.place + self.settings.first_label
+        image = as_jpeg(stored, self.settings)
+        for size in item.sizes:
+            size.require_of(image, stored.orientation)
         return {
             "image/height": image.height,
             "image/width": image.width,
@@ -103,7 +114,7 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
             "image/colorspace": (b"RGB",),
             "image/format": (b"JPEG",),
             "image/filename": (_encoded(storage.name_of(item.path)),),
-            "image/encoded": (as_jpeg(item.path, image),),
+            "image/encoded": (image.data,),
             "image/class/label": label,
             "image/class/synset": (_encoded(self._classes[item.place]),),
             "image/class/text": (_encoded(self._texts[item.place]),),
@@ -117,14 +128,9 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
     def paths_for_workers(self) -> Iterable[str]:
         return [self.settings.folder]
 
-    def _split_folders(self) -> dict[str, str]:
-        inside = _subfolders(self.settings.folder)
-        splits = {
-            split: inside[name]
-            for name, split in _SPLIT_FOLDERS.items()
-            if name in inside and _holds_classes(inside[name])
-        }
-        for folder in set(inside.values()) - set(splits.values()) if splits else ():
+    def _split_folders(self, classes: Container[str]) -> dict[str, str]:
+        splits = split_folders(self.settings.folder, classes)
+        for folder in set(subfolders(self.settings.folder).values()) - set(splits.values()) if splits else ():
             self.left_out["files_outside_class_folders"] += sum(1 for _ in storage.walk(folder))
         folders = splits or {self.settings.split: self.settings.folder}
         for folder in folders.values():
@@ -149,7 +155,8 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
                 entries.append(entry)
                 rows = boxes.claim(entry.path)
                 try:
-                    images.append(Labelled(entry.path, place, tuple(map(_unit_box, rows))))
+                    own = tuple(Box.of(row, in_pixels=False) for row in rows)
+                    images.append(Labelled(entry.path, place, own, StatedSize.all_of(rows)))
                 except InputError as error:
                     self.skip(error, self.bad_reason)
         return images
@@ -163,34 +170,12 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
         return [texts[name] for name in self._classes]
 
 
-def _subfolders(folder: str) -> dict[str, str]:
-    named = {
-        cleaned(storage.name_of(entry.path)): entry.path
-        for entry in storage.list_folder(folder)
-        if entry.is_folder
-    }
-    return {name: path for name, path in named.items() if not name.startswith((".", "__MACOSX"))}
-
-
-def _holds_classes(folder: str) -> bool:
-    """A class may be called `train`, so a split's folder is one with most of its files in subfolders."""
-    loose = len(storage.find(folder, IMAGE_FILE))
-    below = (entry for inside in _subfolders(folder).values() for entry in storage.walk(inside))
-    return any(islice(below, loose, None))
-
-
 def _read_labels(path: str) -> list[str]:
     if not (names := list(filter(None, map(cleaned, storage.read_text(path).splitlines())))):
         raise InputError(f"{path}: the file is empty")
     if len(set(names)) < len(names):
         raise InputError(f"{path}: the class {Counter(names).most_common(1)[0][0]!r} is listed twice")
     return names
-
-
-def _unit_box(row: TableRow) -> Box:
-    box = Box.of(row, in_pixels=False)
-    box.require_within(1, 1, "0 to 1; give its edges as fractions of the image")
-    return box
 
 
 def _encoded(name: str) -> bytes:

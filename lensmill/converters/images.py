@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -9,37 +10,64 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from lensmill import storage
 from lensmill.errors import InputError
 
 IMAGE_FILE = r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_FRAME_MARKERS, _START_OF_SCAN = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA
+_FRAME_MARKERS, _START_OF_SCAN, _EXIF_MARKER = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA, 0xFFE1
+_TIFF = (b"II*\0", b"MM\0*")
 _END_OF_IMAGE = b"\xff\xd9"
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+SIDEWAYS = (5, 6, 7, 8)
+"""The orientations that swap an image's width and height."""
 
 
 class Encoded(NamedTuple):
-    """A whole image file."""
+    """A whole image file. Its sides are those of the stored pixels, before any turn."""
 
+    path: str
     data: bytes
     format: str
     mode: str
     width: int
     height: int
+    orientation: int = 1
+    is_deep: bool = False
+    has_alpha: bool = False
+
+
+class Pixels(NamedTuple):
+    """An image's values, and the orientation that its file states."""
+
+    values: NDArray[Any]
+    orientation: int = 1
 
 
 @contextlib.contextmanager
-def _opened(path: str, data: bytes) -> Iterator[Image.Image]:
+def opened(path: str, data: bytes) -> Iterator[Image.Image]:
+    """Pillow's image of a file's content. Complaints within the block get the file's name."""
     try:
         with (
             warnings.catch_warnings(action="ignore"),
             Image.open(io.BytesIO(data), formats=_FORMATS) as image,
         ):
             yield image
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except UnidentifiedImageError:
-        raise InputError(f"{path}: {'not an image' if data else 'the file is empty'}") from None
+        cause = "a TIFF that Pillow cannot read; save it as PNG" if data[:4] in _TIFF else "not an image"
+        raise InputError(f"{path}: {cause if data else 'the file is empty'}") from None
     except Image.DecompressionBombError:
         raise InputError(f"{path}: has more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
@@ -49,58 +77,80 @@ def _opened(path: str, data: bytes) -> Iterator[Image.Image]:
 def read_encoded(path: str) -> Encoded:
     """Reads an image and checks that it is whole: a JPEG by its end marker, a PNG by its checksums."""
     data = storage.read_bytes(path)
-    if plain := _plain_jpeg(data):
+    if plain := _plain_jpeg(path, data):
         return plain
-    with _opened(path, data) as image:
+    with opened(path, data) as image:
+        format = "JPEG" if image.format == "MPO" else image.format or ""
         found = Encoded(
-            data, "JPEG" if image.format == "MPO" else image.format or "", image.mode, *image.size
+            path, data, format, image.mode, *image.size, 1, is_deep(image), image.has_transparency_data
         )
-        if found.format == "PNG":
+        if format == "PNG" and b"eXIf" not in data:  # Pillow would decode it to look for the tag.
             image.verify()
-        elif found.format != "JPEG" or not data.endswith(_END_OF_IMAGE):
+            return found
+        if format != "JPEG" or not data.endswith(_END_OF_IMAGE):
             image.load()
-    return found
+        return found._replace(orientation=_orientation(image))
 
 
-def _plain_jpeg(data: bytes) -> Encoded | None:
-    """An ordinary, whole JPEG, in a twentieth of the time that Pillow takes to open it. Else None."""
+def _plain_jpeg(path: str, data: bytes) -> Encoded | None:
+    """An ordinary, whole JPEG without EXIF, in a twentieth of the time that Pillow takes. Else None."""
     place, found = 2, None
     is_framed = data.startswith(b"\xff\xd8") and data.endswith(_END_OF_IMAGE)
     while is_framed and place + 10 < len(data):
         marker, length, bits, height, width, channels = struct.unpack_from(">HHBHHB", data, place)
         if marker in _FRAME_MARKERS and bits == 8 and channels in (1, 3) and height and width:
-            found = Encoded(data, "JPEG", "L" if channels == 1 else "RGB", width, height)
-        if marker == _START_OF_SCAN or marker < 0xFFC0:
+            found = Encoded(path, data, "JPEG", "L" if channels == 1 else "RGB", width, height)
+        if marker in (_START_OF_SCAN, _EXIF_MARKER) or marker < 0xFFC0:
             return found if marker == _START_OF_SCAN else None
         place += 2 + length
     return None
 
 
-def as_jpeg(path: str, image: Encoded) -> bytes:
-    """An RGB or grey JPEG as it is; anything else as an RGB JPEG of quality 100."""
-    if image.format == "JPEG" and image.mode in ("RGB", "L"):
-        return image.data
-    with _opened(path, image.data) as opened:
-        _as_rgb(opened).save(content := io.BytesIO(), "JPEG", quality=100)
-    return content.getvalue()
+def _orientation(image: Image.Image) -> int:
+    """EXIF's number. Like a viewer, this takes a damaged tag for none. A TIFF is turned as it is loaded."""
+    try:
+        found = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+    return int(found) if found in _TO_UPRIGHT else 1
 
 
-def read_pixels(path: str) -> NDArray[Any]:
-    """An image as [height, width] or [height, width, channels], with a palette's colours looked up."""
-    with _opened(path, storage.read_bytes(path)) as image:
-        plain = {"P": "RGBA" if image.has_transparency_data else "RGB", "CMYK": "RGB", "1": "L"}.get(
-            image.mode
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    """The image as a viewer shows one of that orientation."""
+    return image.transpose(_TO_UPRIGHT[orientation]) if orientation in _TO_UPRIGHT else image
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether a file has over 8 bits a channel. Of colour, Pillow tells that only until it is loaded."""
+    packings = (str(tile.args) for tile in getattr(image, "tile", ()))
+    return image.mode.startswith(("I", "F")) or any(re.search(";16[BLN]", each) for each in packings)
+
+
+def require_upper_bytes_suffice(colours: NDArray[np.uint8]) -> None:
+    """Raises if a 16-bit colour image, of which Pillow gives the upper bytes, lies mostly in the lower."""
+    if colours[..., :3].max() < 16:
+        raise InputError(
+            "its 16-bit channels stay below 4,096, and only their upper 8 bits can be read; "
+            "scale it to the full range, or save it with 8 bits"
         )
-        return np.asarray(image.convert(plain) if plain else image)
+
+
+def read_pixels(path: str, ignore_exif: bool = False) -> Pixels:
+    """An image as [height, width] or [height, width, channels], with a palette's colours looked up."""
+    with opened(path, storage.read_bytes(path)) as image:
+        if is_deep(image) and len(image.getbands()) > 1:
+            require_upper_bytes_suffice(np.asarray(image))
+        image.load()
+        orientation = _orientation(image)
+        palette = "RGBA" if image.has_transparency_data else "RGB"
+        mode = {"P": palette, "PA": palette, "CMYK": "RGB", "1": "L"}.get(image.mode)
+        plain = image.convert(mode) if mode else image
+        return Pixels(np.asarray(plain if ignore_exif else upright(plain, orientation)), orientation)
 
 
 def decoded_rgb(name: str, data: bytes) -> NDArray[np.uint8]:
-    """An image file's content as [height, width, 3]."""
-    with _opened(name, data) as image:
-        return np.array(_as_rgb(image))
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    """Pillow alone would clip 16-bit values to white."""
-    is_deep = image.mode.startswith("I;16")
-    return (Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if is_deep else image).convert("RGB")
+    """An image file's content as [height, width, 3], as TensorFlow decodes it."""
+    with opened(name, data) as image:
+        if image.mode.startswith("I;16"):  # Pillow alone would clip these to white.
+            return (np.asarray(image) >> 8).astype(np.uint8)[..., None].repeat(3, axis=-1)
+        return np.array(image.convert("RGB"))

@@ -94,6 +94,9 @@ STEPS: dict[str, Callable[[Array, Target], Array]] = {
 
 def preprocessed(image: Array, steps: Sequence[str], target: Target) -> Array | None:
     """The array after the steps, as float32; None if `exclude_white` excludes it."""
+    if (dropping := {"rgba2rgb", "rgba2gray"}.intersection(steps)) and _is_drawn_in_alpha(image):
+        what = "label" if target.is_label else "image"
+        raise InputError(f"the {what} is blank but for its alpha, which the step {min(dropping)} drops")
     for step in steps if image.ndim > 1 else ():
         if step in NEED_A_SIZE and len(target.size) < 2:
             raise InputError(f"the step {step} needs {'label_size' if target.is_label else 'im_size'}")
@@ -109,6 +112,13 @@ def normalized(image: Array) -> Array:
     """Scaled to span 0 to 1. A constant image becomes 0."""
     low, high = image.min(), image.max()
     return (image - low) / (high - low or 1)
+
+
+def _is_drawn_in_alpha(image: Array) -> bool:
+    if image.ndim != 3 or image.shape[-1] not in (2, 4) or not image.size:
+        return False
+    *colours, alpha = (image != image[0, 0]).any(axis=(0, 1))
+    return bool(alpha) and not any(colours)
 
 
 def _is_colourless(image: Array) -> bool:

@@ -77,6 +77,9 @@ Inputs = Annotated[
     Positional("INPUT"),
     Field(min_length=1, description="Files, folders or globs."),
 ]
+IgnoreExif = Annotated[
+    bool, Field(description="Take the pixels as stored, for labels that were made without EXIF's rotation.")
+]
 
 
 class WrittenExamples(Settings):
@@ -122,20 +125,35 @@ class PyramidSettings(ConverterSettings):
         return self
 
 
-class DetectionSettings(ConverterSettings):
+class PictureSettings(ConverterSettings):
+    ignore_exif: IgnoreExif = False
+    white_level: Positive | None = Field(
+        None,
+        description="The value that is white in 16-bit and float images, which are then clipped to it; "
+        "65535 and 1 if unset.",
+    )
+    background: Literal["white", "grey", "black"] = Field(
+        "white", description="The colour behind transparent pixels."
+    )
+
+
+class DetectionSettings(PictureSettings):
     csv: Annotated[Location, Positional("CSV")] = Field(
-        description="One box a row, in pixels: filename, class, xmin, ymin, xmax, ymax."
+        description="One box a row: filename, class, xmin, ymin, xmax, ymax."
     )
     image_dir: Location = Field(description="The folder that the file names are relative to.")
     label_map: Location | None = Field(
         None, description="A .pbtxt file; if unset, the classes found are numbered from 1 in sorted order."
+    )
+    box_units: Literal["pixels", "fractions"] | None = Field(
+        None, description="The edges' units; if unset, fractions under Open Images' header, and else pixels."
     )
     num_shards: Shards = Field(1, description="Image i goes to shard i mod this.")
     name: RecordName = Field("data.record", description="The file's name, or the start of the shards' names.")
     sha256: bool = Field(False, description="Add image/key/sha256.")
 
 
-class ImagenetSettings(ConverterSettings):
+class ImagenetSettings(PictureSettings):
     folder: Annotated[Location, Positional("DIR")] = Field(
         description="Holds a folder for each class; or train and validation (or val) folders that do."
     )
@@ -202,4 +220,5 @@ class DatasetSettings(ConverterSettings):
         None, description="Files for each other fold; 128 if only train_shards is set."
     )
     force_val: bool = Field(False, description="Write the shards of the fold val alone.")
+    ignore_exif: IgnoreExif = False
     seed: Seed = 0
