@@ -161,7 +161,9 @@ def test_a_csv_as_people_save_it_means_the_same(tmp_path, saved):
     ("table", "cause"),
     [
         ("", "the file is empty"),
-        (HEADER, "no images to convert"),
+        (BOXES.replace("dog", "cat."), "the classes 'cat' and 'cat.'"),
+        (BOXES.replace("dog", "\uff43at"), "the classes 'cat' and"),
+        (HEADER, "boxes.csv: it has only a header, so there are no images to convert"),
         (BOXES.replace("ymax", "bottom"), "line 1: the header has no column ymax"),
         (BOXES.replace("width", "xmin"), "two columns called xmin"),
         (BOXES.removeprefix(HEADER), "found no header"),

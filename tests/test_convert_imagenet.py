@@ -207,6 +207,13 @@ def test_no_line_of_a_table_is_lost(tmp_path, files, cause):
         planned(tmp_path, **files)
 
 
+def test_titles_and_remarks_are_neither_boxes_nor_texts(tmp_path):
+    layout(tmp_path, "ant")
+    boxes, texts = "Boxes\nMade,2024-01-02\na.jpg,0,0,1,1\ngone.jpg,0,0,1,1", "# one\n# two\nant\temmet"
+    found = planned(tmp_path, boxes=boxes, metadata_file=texts)
+    assert +found.left_out == {"boxes_of_absent_images": 1} and found.described["classes"] == {1: "emmet"}
+
+
 def test_a_box_may_lack_its_images_extension_and_be_rounded_but_not_misstate_the_size(convert, tmp_path):
     layout(tmp_path, "ant")
     table = "ImageID,XMin,XMax,YMin,YMax,Width,Height\na,-1e-6,0.5,0.25,1.000001,32,20"

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from astropy.io import fits
 
+from lensmill import storage
 from lensmill.converters.label_maps import Label, label_map_text
-from tests.samples import examples, picture
+from lensmill.errors import JobError
+from tests.samples import dataset_class, examples, picture
 from tests.support import manifest
-from transforms import ConvertDetection, ConvertImagenet, ConvertPyramid
+from transforms import ConvertDataset, ConvertDetection, ConvertImagenet, ConvertPyramid
 
 
 @pytest.fixture
@@ -46,6 +48,23 @@ def test_unknown_classes_are_not_each_compared_with_every_known_one(calls, lensm
     flags = "--labels_file", labels, "--skip_bad", "--output_dir", tmp_path / "out"
     lensmill("convert imagenet", tmp_path / "in", *flags)
     assert manifest(tmp_path / "out")["rejected"] == {"bad_class_folders": 40}
+
+
+def test_a_failure_of_the_storage_is_no_bad_input(lensmill, monkeypatch, tmp_path):
+    failing = {str(picture(tmp_path / "in/a/1.jpg")), str(module := dataset_class(tmp_path))}
+    picture(tmp_path / "in/a/2.jpg")
+    read_bytes = storage.read_bytes
+
+    def read(path, *limit):
+        if path in failing:
+            raise JobError(f"{path}: Input/output error")
+        return read_bytes(path, *limit)
+
+    monkeypatch.setattr(storage, "read_bytes", read)
+    monkeypatch.setattr("lensmill.converters.imagenet.fingerprint", lambda *_, **__: "unread")
+    lensmill("convert imagenet", tmp_path / "in", "--skip_bad", "--output_dir", tmp_path / "out", status=1)
+    with pytest.raises(JobError):
+        ConvertDataset(module, output_dir=tmp_path / "other", skip_bad=True)
 
 
 def as_chunked_hdf5(path, slices):

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from lensmill import storage
 from lensmill.converters.preprocess import EXCLUDE_WHITE, STEPS
 from lensmill.converters.settings import ListType, file_name
-from lensmill.errors import InputError, SettingsError
+from lensmill.errors import InputError, LensmillError
 from lensmill.settings import Settings, suggestion
 
 _CLASS = "data_processing"
@@ -103,7 +103,7 @@ def _as_the_users_script(module: str, seed: int) -> Iterator[None]:
     np.random.seed(seed % 2**32)  # noqa: NPY002
     try:
         yield
-    except (InputError, SettingsError):
+    except LensmillError:
         raise
     except Exception as error:
         machinery = (__file__, importlib.__file__, "<frozen ")

@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -44,8 +45,9 @@ class DetectionConverter(ItemConverter[DetectionSettings]):
 
     def __init__(self, settings: DetectionSettings) -> None:
         super().__init__(settings)
-        table = list(read_table(settings.csv, ("filename", "class", *EDGES), optional=SIDES))
-        is_open_images = bool(table) and _OPEN_IMAGES.issubset(table[0].header)
+        if not (table := list(read_table(settings.csv, ("filename", "class", *EDGES), optional=SIDES))):
+            raise InputError(f"{settings.csv}: it has only a header, so there are no images to convert")
+        is_open_images = _OPEN_IMAGES.issubset(table[0].header)
         self._in_pixels = settings.box_units == "pixels" if settings.box_units else not is_open_images
         entries = self._find_images({row.cells["filename"] for row in table})
         rows = _by_image(table, entries)
@@ -170,7 +172,8 @@ def _numbered(classes: Iterable[str], path: str) -> list[Label]:
     labels = [Label(number, name) for number, name in enumerate(sorted(classes), start=1)]
     spellings: dict[str, str] = {}
     for _, name, _ in labels:
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (other := spellings.setdefault(plain, name)) != name:
             raise InputError(
                 f"{path}: it has the classes {other!r} and {name!r}; spell them alike, or give a label map"
             )

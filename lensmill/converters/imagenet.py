@@ -60,8 +60,9 @@ class _BoxRows:
         return found
 
     def unclaimed(self) -> int:
-        """How many rows fit no image."""
-        return sum(len(rows) for end, rows in self._rows.items() if end not in self._owners)
+        """How many boxes fit no image. A title is no box."""
+        rows = (row for end, own in self._rows.items() if end not in self._owners for row in own)
+        return sum(any(row.cells[edge] for edge in EDGES[1:]) for row in rows)
 
 
 class ImagenetConverter(ItemConverter[ImagenetSettings]):
@@ -164,7 +165,7 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
     def _read_texts(self) -> list[str]:
         if not (path := self.settings.metadata_file):
             return [one_line(name) for name in self._classes]
-        texts = read_pairs(path)
+        texts = read_pairs(path, set(self._classes))
         if missing := [name for name in self._classes if name not in texts]:
             raise InputError(f"{path}: has no line of the class {missing[0]!r}, a tab and its text")
         return [texts[name] for name in self._classes]

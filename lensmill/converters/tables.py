@@ -7,7 +7,7 @@ import math
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -76,13 +76,13 @@ def plain_path(name: str) -> str:
     return posixpath.normpath(name.replace("\\", "/"))
 
 
-def read_pairs(path: str) -> dict[str, str]:
-    """The first two cells of each line, which a tab divides, or else the first space."""
+def read_pairs(path: str, keys: Container[str]) -> dict[str, str]:
+    """The text of each of `keys` that starts a line. A tab comes between them, or else the first space."""
     pairs: dict[str, str] = {}
     for line, cells in _rows(path, storage.read_text(path), "\t"):
         _require_one_line(f"{path}: line {line}", cells)
         pair = list(filter(None, cells))[:2] if len(cells) > 1 else cells[0].split(None, 1)
-        if pairs.setdefault(pair[0], pair[-1]) != pair[-1]:
+        if pair[0] in keys and pairs.setdefault(pair[0], pair[-1]) != pair[-1]:
             raise InputError(f"{path}: line {line}: {pair[0]!r} has another text on an earlier line")
     return pairs
 
