@@ -231,4 +231,5 @@ def test_a_box_may_lack_its_images_extension_and_be_rounded_but_not_misstate_the
 )
 def test_a_jpegs_header_is_read_as_pillow_reads_it(tmp_path, options):
     path = picture(tmp_path / "a.jpg", 301, 17, **options)
-    assert read_encoded(str(path))[2:6] == ("JPEG", Image.open(path).mode, 301, 17)
+    found = read_encoded(str(path))
+    assert (found.format, found.mode, found.width, found.height) == ("JPEG", Image.open(path).mode, 301, 17)

@@ -178,6 +178,13 @@ def test_an_image_that_would_lose_its_content_is_refused(convert, folder, values
     assert cause in convert("imagenet", *flags, status=2)
 
 
+def test_a_tiff_with_a_mistyped_tag_is_explained(convert, folder):
+    Image.fromarray(BLOCK).save(path := folder / "a.tif")
+    strip_offsets = b"\x11\x01"
+    path.write_bytes(path.read_bytes().replace(strip_offsets + b"\x04\0", strip_offsets + b"\x0b\0"))
+    assert "a.tif: truncated or corrupt" in convert("imagenet", status=2)
+
+
 def drawing(colour):
     return Image.fromarray(np.dstack([np.full((24, 40, 3), colour, "u1"), BLOCK // 5 * 4]))
 

@@ -70,7 +70,7 @@ def opened(path: str, data: bytes) -> Iterator[Image.Image]:
         raise InputError(f"{path}: {cause if data else 'the file is empty'}") from None
     except Image.DecompressionBombError:
         raise InputError(f"{path}: has more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
         raise InputError(f"{path}: truncated or corrupt: {error}") from None
 
 
