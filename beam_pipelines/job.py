@@ -45,7 +45,7 @@ def execute(
         with contextlib.suppress(LensmillError):
             _tidy(outputs)
             if isinstance(error, LensmillError) and not isinstance(error, JobError):
-                _give_up(outputs)
+                _give_up(outputs, error)
         raise
 
 
@@ -57,9 +57,9 @@ def _tidy(outputs: Sequence[Output]) -> None:
             output.remove_drafts()
 
 
-def _give_up(outputs: Sequence[Output]) -> None:
+def _give_up(outputs: Sequence[Output], cause: LensmillError) -> None:
     for output in reversed(outputs):
-        give_up(output)
+        give_up(output, cause)
         if output is not outputs[0]:
             storage.remove_if_empty(output.root)
             storage.remove_if_empty(storage.parent_of(output.root))

@@ -13,6 +13,10 @@ class InputError(LensmillError, ValueError):
     """An input is missing, unreadable, damaged or of the wrong kind."""
 
 
+class UnavailableError(InputError):
+    """An input is absent, forbidden or being changed. Nothing is known to be wrong with its content."""
+
+
 class OutputError(LensmillError, ValueError):
     """The output folder holds something else, or the elements do not fit its plan."""
 

@@ -61,7 +61,7 @@ def test_a_failure_of_the_storage_is_no_bad_input(lensmill, monkeypatch, tmp_pat
         return read_bytes(path, *limit)
 
     monkeypatch.setattr(storage, "read_bytes", read)
-    monkeypatch.setattr("lensmill.converters.imagenet.fingerprint", lambda *_, **__: "unread")
+    monkeypatch.setattr("lensmill.converters.base.fingerprint", lambda *_, **__: "unread")
     lensmill("convert imagenet", tmp_path / "in", "--skip_bad", "--output_dir", tmp_path / "out", status=1)
     with pytest.raises(JobError):
         ConvertDataset(module, output_dir=tmp_path / "other", skip_bad=True)

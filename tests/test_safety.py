@@ -1,5 +1,6 @@
 """Nothing is destroyed early, and nothing that is not ours at all."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -199,7 +200,8 @@ def test_a_passing_read_error_costs_no_finished_shard(lensmill, tmp_path, monkey
 
 
 @pytest.mark.parametrize("remedy", ["skip", "mend"])
-def test_a_conversion_that_met_a_bad_input_needs_no_overwrite(lensmill, tmp_path, remedy):
+def test_a_conversion_that_met_a_bad_input_needs_no_overwrite(lensmill, tmp_path, monkeypatch, remedy):
+    monkeypatch.setattr("lensmill.datasets.claim.WORTH_KEEPING_BYTES", 100)
     folder, out = samples.class_folders(tmp_path / "in"), tmp_path / "out"
     command = ("convert imagenet", folder, "--train_shards=12", "--output_dir", out)
     (bad := folder / "bee/bee_2.JPEG").write_bytes(bad.read_bytes()[:700])
@@ -247,3 +249,15 @@ def test_pools_of_an_input_that_has_changed_since_are_refused(tmp_path):
     with pytest.raises(Exception, match=r"maps\.npy has changed since"), pipeline() as p:
         p | SimulateLenses(tmp_path / "pools", recipe) | WriteDataset(tmp_path / "out")
     assert not shards(tmp_path / "out")
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_worker_lists_a_large_conversion_again(tmp_path, monkeypatch, is_changed):
+    monkeypatch.setattr("transforms.convert._CARRIED_BYTES", 0)
+    samples.hdf5(tmp_path / "rows.h5", x=np.eye(3, 2))
+    hdf5(p := pipeline(), tmp_path, tmp_path / "out")
+    if is_changed:
+        samples.hdf5(tmp_path / "rows.h5", x=np.ones((3, 2)))
+    with pytest.raises(Exception, match="changed after") if is_changed else contextlib.nullcontext():
+        p.run().wait_until_finish()
+    assert len(shards(tmp_path / "out")) == (not is_changed)

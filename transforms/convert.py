@@ -1,6 +1,6 @@
 """The converters. Each is a root transform that reads, converts and writes, and gives the finished folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 from uuid import uuid4
@@ -24,6 +24,7 @@ from transforms.base import Configured, Once, Spread, count
 from transforms.shuffle import GatherShards, ScatterRuns
 
 Paths = PathLike | Sequence[PathLike]
+_CARRIED_BYTES = 2**16
 
 
 class Convert(Configured[Any]):
@@ -55,21 +56,28 @@ class Convert(Configured[Any]):
 
     def _write(self, pipeline: beam.Pipeline, claimed: list[beam.PCollection]) -> beam.PCollection:
         conversion = self._conversion
-        packed = conversion.packed_tasks(self._items)
-        # In the graph, the items cost seconds a megabyte, and may exceed a service's limit.
-        stored = conversion.store_tasks(packed) if self._is_claimed else None
-        carried = list(packed) if stored is None else []
 
         def convert(task: StoredTask) -> None:
             count("items_converted", conversion.convert(task))
 
-        tasks = pipeline | "Tasks" >> Spread(
-            lambda *_: conversion.store_tasks(carried) if stored is None else stored, *claimed
-        )
+        tasks = pipeline | "Tasks" >> Spread(self._task_maker(), *claimed)
         converted = tasks | "Convert" >> beam.Map(convert)
         if not (joins := conversion.joins()):
             return converted
         return pipeline | "Files" >> Spread(lambda _: joins, converted) | "Join" >> beam.Map(conversion.join)
+
+    def _task_maker(self) -> Callable[..., list[StoredTask]]:
+        """Many items stay out of the graph, where they cost seconds a megabyte and may exceed a limit."""
+        conversion = self._conversion
+        if self._is_claimed:
+            stored = conversion.store_tasks(conversion.packed_tasks(self._items))
+            return lambda: stored
+        few: list[bytes] = []
+        for task in conversion.packed_tasks(self._items):
+            few.append(task)
+            if sum(map(len, few)) > _CARRIED_BYTES:
+                return lambda _: conversion.store_tasks(conversion.packed_tasks(conversion.listed_again()))
+        return lambda _: conversion.store_tasks(few)
 
 
 class ConvertPyramid(Convert):

@@ -79,7 +79,7 @@ def open_arrays(path: str) -> Iterator[dict[str, Stack]]:
                     raise InputError(f"{name or 'its array'} exceeds the limit of {MAX_COUNT:,} rows")
             yield stacks
         except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+            raise type(error)(f"{path}: {error}") from None
         except LensmillError:
             raise
         except _DAMAGE as error:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from lensmill import storage
 from lensmill.converters.settings import ConverterSettings
+from lensmill.datasets.manifest import fingerprint
 from lensmill.errors import InputError, SettingsError
 from lensmill.records.example import Features
 from lensmill.records.slots import Rejection
@@ -56,6 +57,8 @@ class Converter(ABC, Generic[S]):
         self.sidecar_names: list[str] = []
         self.inputs: dict[str, str] = {}
         """A fingerprint of each input."""
+        self.watched: list[storage.Entry] = []
+        """See `Plan.watched`."""
         self.described: dict[str, Any] = {}
         """Further fields of the manifest."""
         self.left_out: Counter[str] = Counter()
@@ -73,10 +76,15 @@ class Converter(ABC, Generic[S]):
         """The inputs that workers must be able to read."""
         return self.inputs
 
+    def fingerprint(self, files: list[storage.Entry], below: str = "") -> str:
+        """The fingerprint of some input files, which are watched from now on."""
+        self.watched += files
+        return fingerprint(files, below)
+
     def excuse(self, error: InputError) -> str:
         """The line that lists a bad input; without `skip_bad`, the error goes on."""
         if not self.settings.skip_bad:
-            raise InputError(
+            raise type(error)(
                 f"{error}{'' if str(error).endswith('?') else '.'} With skip_bad, it is left out"
             ) from None
         return str(error)

@@ -27,10 +27,10 @@ from lensmill.datasets.finish import finish
 from lensmill.datasets.manifest import SCHEMA_FILE, SIZE_FILE, Manifest, Shard
 from lensmill.datasets.mending import sound_sidecars
 from lensmill.datasets.output import Output, Receipt
-from lensmill.datasets.plan import UNSPLIT, Plan
+from lensmill.datasets.plan import UNSPLIT, Plan, to_watch
 from lensmill.datasets.reader import ChecksummedFile
 from lensmill.datasets.shards import ShardId, write_shard
-from lensmill.errors import InputError, JobError
+from lensmill.errors import InputError, JobError, UnavailableError
 from lensmill.records.layout import merge_layouts
 from lensmill.text import one_line
 
@@ -68,13 +68,15 @@ class Conversion:
 
     def __init__(self, converter: Converter[Any]) -> None:
         self.converter = copy.copy(converter)
-        self.converter.items = ()
+        self.converter.items, self.converter.watched = (), []
+        entries = {entry.path: entry for entry in converter.watched}
         unrecorded = {"output_dir", "overwrite", "repair"}
         plan = Plan(
             counts={UNSPLIT: None},
             compression_type=converter.compression,
             settings=converter.settings.model_dump(mode="json", exclude=unrecorded),
             inputs=converter.inputs,
+            watched=[entries[path] for path in to_watch(list(entries))],
             excluded=converter.left_out,
             kind=converter.kind,
             file_names=[*(file.name for file in converter.files), *converter.sidecar_names, SKIPPED_FILE],
@@ -94,6 +96,13 @@ class Conversion:
         for number, (numbers, (part, shards)) in enumerate(self._divided()[0].items()):
             task = Task(number, shards, part, items[numbers.start : numbers.stop : numbers.step])
             yield zlib.compress(pickle.dumps(task), 1)
+
+    def listed_again(self) -> Sequence[Any]:
+        """The items, for a worker that was not sent them."""
+        again = type(self.converter)(self.converter.settings)
+        if (again.inputs, again.files) != (self.converter.inputs, self.converter.files):
+            raise UnavailableError(f"{', '.join(again.inputs)} changed after the pipeline was built")
+        return again.items
 
     def store_tasks(self, packed: Iterable[bytes]) -> list[StoredTask]:
         """Leaves the tasks in the scratch folder, but for those whose files were finished before."""

@@ -22,7 +22,7 @@ from lensmill.converters.preprocess import Array, Target, normalized, preprocess
 from lensmill.converters.rows import LIST_DTYPES, Row, array_layout, cast, encoded_rows
 from lensmill.converters.settings import DatasetSettings
 from lensmill.converters.statistics import Moments
-from lensmill.datasets.manifest import ArrayLayout, fingerprint
+from lensmill.datasets.manifest import ArrayLayout
 from lensmill.datasets.splits import even_ranges
 from lensmill.errors import InputError, SettingsError
 from lensmill.records.example import Features
@@ -81,7 +81,7 @@ class DatasetConverter(ItemConverter[DatasetSettings]):
         paths = {value.path for item in items for value in item.values.values() if isinstance(value, InFile)}
         self._folders = {storage.parent_of(path) for path in paths if not storage.is_remote(path)}
         self.inputs = {
-            source.path: self._digest(items) + fingerprint(sorted(storage.stat_all(paths).values()))
+            source.path: self._digest(items) + self.fingerprint(sorted(storage.stat_all(paths).values()))
         }
 
     def example(self, item: Entries, notes: Notes) -> Features | Rejection:
@@ -93,7 +93,7 @@ class DatasetConverter(ItemConverter[DatasetSettings]):
                 return Rejection("white_images")
             features = {key: self._encoded(key, array) for key, array in arrays.items()}
         except InputError as error:
-            raise InputError(f"{item.where}: {error}") from None
+            raise type(error)(f"{item.where}: {error}") from None
         self._note(arrays, notes.arrays)
         return features
 

@@ -18,7 +18,6 @@ from lensmill.converters.images import IMAGE_FILE, SIDEWAYS, read_encoded
 from lensmill.converters.label_maps import Label, label_map_text, read_label_map
 from lensmill.converters.settings import DetectionSettings
 from lensmill.converters.tables import TableRow, cleaned, plain_path, read_table
-from lensmill.datasets.manifest import fingerprint
 from lensmill.errors import InputError
 from lensmill.records.example import Features
 
@@ -71,8 +70,8 @@ class DetectionConverter(ItemConverter[DetectionSettings]):
         self.sidecar_names = [LABEL_MAP_FILE]
         self.described["classes"] = {label.id: label.display_name or label.name for label in self._labels}
         tables = storage.stat_all(filter(None, (settings.csv, settings.label_map)))
-        self.inputs = {path: fingerprint([entry]) for path, entry in tables.items()}
-        self.inputs[settings.image_dir] = fingerprint([entries[image.name][0] for image in images])
+        self.inputs = {path: self.fingerprint([entry]) for path, entry in tables.items()}
+        self.inputs[settings.image_dir] = self.fingerprint([entries[image.name][0] for image in images])
 
     def example(self, item: Annotated, notes: Notes) -> Features:
         try:
@@ -81,7 +80,7 @@ class DetectionConverter(ItemConverter[DetectionSettings]):
                 raise InputError(f"{item.path}: it is {stored.format}, and the API decodes only JPEG and PNG")
             image = in_its_format(stored, self.settings)
         except InputError as error:
-            raise InputError(f"{item.where}: {error}") from None
+            raise type(error)(f"{item.where}: {error}") from None
         for size in item.sizes:
             size.require_of(image, stored.orientation)
         extent = (image.width, image.height) if self._in_pixels else (1, 1)

@@ -17,7 +17,6 @@ from lensmill.converters.class_folders import split_folders, subfolders
 from lensmill.converters.images import IMAGE_FILE, read_encoded
 from lensmill.converters.settings import ImagenetSettings
 from lensmill.converters.tables import TableRow, cleaned, plain_path, read_pairs, read_table
-from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.splits import even_ranges
 from lensmill.errors import InputError
 from lensmill.records.example import Features
@@ -100,8 +99,8 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
         tables = storage.stat_all(
             filter(None, (settings.labels_file, settings.metadata_file, settings.boxes))
         )
-        self.inputs = {path: fingerprint([entry]) for path, entry in tables.items()}
-        self.inputs[settings.folder] = fingerprint(entries, below=settings.folder)
+        self.inputs = {path: self.fingerprint([entry]) for path, entry in tables.items()}
+        self.inputs[settings.folder] = self.fingerprint(entries, below=settings.folder)
 
     def example(self, item: Labelled, notes: Notes) -> Features:
         stored, label = read_encoded(item.path), item.place + self.settings.first_label

@@ -27,7 +27,7 @@ from lensmill.converters.rows import (
 )
 from lensmill.converters.settings import Column, ListType, NpzSettings
 from lensmill.converters.zipped import write_npz
-from lensmill.datasets.manifest import ArrayLayout, fingerprint
+from lensmill.datasets.manifest import ArrayLayout
 from lensmill.datasets.output import Output
 from lensmill.datasets.plan import UNSPLIT, check_shard_size
 from lensmill.datasets.shards import ShardId, write_shard
@@ -142,7 +142,7 @@ class NpzConverter(Converter[NpzSettings]):
         if plain and len(plain) < len(found) and any(_is_katago(entry.path) for entry in plain[:3]):
             self.left_out["files_with_an_underscore"] += len(found) - len(plain)
             found = plain
-        self.inputs[path] = fingerprint(found)
+        self.inputs[path] = self.fingerprint(found)
         return found
 
     def _pick(self, stacks: Mapping[str, Stack]) -> Mapping[str, Stack]:

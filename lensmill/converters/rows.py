@@ -14,7 +14,7 @@ from lensmill import storage
 from lensmill.array_files.stacks import Stack, open_arrays
 from lensmill.converters.base import Converter
 from lensmill.converters.settings import ListType
-from lensmill.datasets.manifest import ArrayLayout, fingerprint
+from lensmill.datasets.manifest import ArrayLayout
 from lensmill.errors import InputError
 from lensmill.records.example import Encodable
 
@@ -76,7 +76,7 @@ def find_inputs(converter: Converter[Any], path: str, pattern: str) -> list[stor
     """The files that one input names. The converter gets their fingerprint."""
     if not (entries := storage.find(path, pattern)):
         raise InputError(f"{path}: no such file, or no files of arrays there")
-    converter.inputs[path] = fingerprint(entries)
+    converter.inputs[path] = converter.fingerprint(entries)
     return entries
 
 

@@ -17,8 +17,10 @@ from lensmill.datasets.occupants import (
     refuse_own_inputs,
     refuse_strangers,
 )
-from lensmill.datasets.output import LEDGER, UNFINISHED, Output
-from lensmill.errors import OutputError
+from lensmill.datasets.output import LEDGER, UNFINISHED, Output, Receipt
+from lensmill.errors import InputError, LensmillError, OutputError, UnavailableError
+
+WORTH_KEEPING_BYTES = 64 * 2**20
 
 
 def check(output: Output, *, overwrite: bool = False) -> list[Occupant]:
@@ -86,18 +88,24 @@ def clear(output: Output) -> None:
     output.remove_work()
 
 
-def give_up(output: Output) -> None:
+def give_up(output: Output, cause: LensmillError) -> None:
     """After a user's mistake: lets the corrected command have the folder without `overwrite`, if it can.
 
-    That is at once if no shard is finished. Else the job's next claim decides: see `Output.stop_file`.
+    It is cleared if no shard is finished, or if a small conversion has met bad content. Any other conversion
+    keeps its shards, since `skip_bad` may follow, or the input come back: see `Output.stop_file`.
     """
     if not storage.exists(output.job_file):
         return
     names = {storage.name_of(path) for occupant in occupants_of(output) for path in occupant.files}
     if names <= {UNFINISHED} and not any(output.receipt_paths()):
         clear(output)
-    elif output.plan.kind and MANIFEST not in names:
-        storage.write_bytes(output.stop_file, b"A bad input stopped this job. Another may replace it.\n")
+    elif output.plan.kind and MANIFEST not in names and isinstance(cause, InputError):
+        receipts = filter(None, map(Receipt.read_if_sound, output.receipt_paths()))
+        is_small = sum(each.shard.bytes for each in receipts if each.shard) < WORTH_KEEPING_BYTES
+        if is_small and not isinstance(cause, UnavailableError):
+            clear(output)
+        else:
+            storage.write_bytes(output.stop_file, b"An input stopped this job. Another may replace it.\n")
 
 
 def _remove(output: Output, occupants: Sequence[Occupant]) -> None:

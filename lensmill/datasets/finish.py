@@ -66,10 +66,11 @@ def _finish_split(output: Output, split: str, receipts: list[Receipt], described
         join_pieces(pieces, path := storage.join(folder, TRUTH_FILE))
         checksums[TRUTH_FILE] = checksum_of(path)
     manifest = manifest.model_copy(update={"files": checksums})
+    unsaid = {"slots": 0} if output.plan.kind else {}  # A file that was joined from segments counts none.
     Ledger(
         manifest=manifest,
         layout=layout,
-        receipts=[receipt.model_copy(update={"layout": Layout()}) for receipt in receipts],
+        receipts=[receipt.model_copy(update={"layout": Layout(), **unsaid}) for receipt in receipts],
         shuffled=storage.read_text(output.shuffle_file) if storage.exists(output.shuffle_file) else "",
     ).write(output.ledger_path(split))
     for name in (*checksums, LEDGER):

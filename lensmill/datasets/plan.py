@@ -30,10 +30,10 @@ def check_shard_size(total: int, size: int, key: str = "examples_per_shard") -> 
         )
 
 
-def to_watch(paths: Sequence[str]) -> list[storage.Entry]:
-    """Input files as they are now: all of them, or an even sample if looking at all would slow each shard."""
-    most = _WATCHED_OBJECTS if any(map(storage.is_remote, paths[:1])) else _WATCHED_FILES
-    return [entry for path in paths[:: -(-len(paths) // most) or 1] if (entry := storage.stat(path))]
+def to_watch(paths: Sequence[str]) -> Sequence[str]:
+    """All of some input files, or an even sample if looking at all would slow each shard."""
+    most = _WATCHED_OBJECTS if any(map(storage.is_remote, paths)) else _WATCHED_FILES
+    return paths[:: -(-len(paths) // most) or 1]
 
 
 class Task(NamedTuple):

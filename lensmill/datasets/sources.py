@@ -37,7 +37,7 @@ class Source(ABC):
 
     def watched(self) -> list[storage.Entry]:
         """See `Plan.watched`."""
-        return to_watch(self.paths())
+        return [entry for path in to_watch(self.paths()) if (entry := storage.stat(path))]
 
     def excluded(self) -> Mapping[str, int]:
         """Inputs that get no slot, by reason."""

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Hashable, Iterable, Iterator
 from typing import BinaryIO, Self
 
-from lensmill.errors import InputError, JobError
+from lensmill.errors import InputError, JobError, UnavailableError
 from lensmill.storage.paths import is_remote, name_of, natural_order, parent_of
 from lensmill.storage.store import PARTIAL_SUFFIX, Disk, Entry, Store
 
@@ -31,16 +31,16 @@ def _reading(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise InputError(f"{path}: no such file") from None
+        raise UnavailableError(f"{path}: no such file") from None
     except OSError as error:
-        raise read_failure(path, error) from None
+        raise _read_failure(path, error) from None
 
 
-def read_failure(path: str, error: OSError) -> InputError | JobError:
+def _read_failure(path: str, error: OSError) -> InputError | JobError:
     """The user's mistake if the path is of the wrong kind or forbidden; else a failure that may pass."""
     message = f"{path}: cannot be read: {error.strerror or error}"
     is_mistake = isinstance(error, FileNotFoundError | PermissionError) or error.errno in _WRONG_PATH
-    return InputError(message) if is_mistake else JobError(f"{message}. The same command tries again")
+    return UnavailableError(message) if is_mistake else JobError(f"{message}. The same command tries again")
 
 
 @contextlib.contextmanager
@@ -76,7 +76,7 @@ def require_unchanged(entries: Iterable[Entry]) -> None:
     for entry in entries:
         now = stat(entry.path)
         if not now or (now.size, now.version) != (entry.size, entry.version):
-            raise InputError(
+            raise UnavailableError(
                 f"{entry.path} changed while the job was running. Put it back and run the job again, or "
                 "use --overwrite to start afresh"
             )
