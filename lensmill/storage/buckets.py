@@ -1,6 +1,7 @@
 """What the object stores share: their options, retries, and streams made of ranged reads."""
 
 import io
+import os
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -57,6 +58,17 @@ def error_for(status: int, message: str) -> Exception:
 
 class ObjectStore(Store):
     """An object is finished in a nameless local file and uploaded once, so it is never seen in part."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._clients: dict[int, Any] = {}
+
+    @property
+    def _client(self) -> Any:
+        """This process's own. Forked workers that shared a connection would get each other's answers."""
+        if (process := os.getpid()) not in self._clients:
+            self._clients[process] = self._connect()
+        return self._clients[process]
 
     def stat(self, path: str) -> Entry | None:
         try:
@@ -125,6 +137,10 @@ class ObjectStore(Store):
             return retrying(attempt)
         except Transient as error:
             raise JobError(f"{path}: the storage failed {ATTEMPTS} times in a row: {error}") from None
+
+    @abstractmethod
+    def _connect(self) -> Any:
+        """A new client."""
 
     @abstractmethod
     def _translate(self, error: Exception) -> Exception:

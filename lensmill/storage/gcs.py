@@ -1,21 +1,16 @@
 """Google Cloud Storage. The client's own retries are off: `ObjectStore` retries whole requests."""
 
 import os
-from functools import cached_property
 from typing import Any, BinaryIO
 
-from lensmill.storage.buckets import Entries, ObjectStore, Options, Transient, error_for
+from lensmill.storage.buckets import Entries, ObjectStore, Transient, error_for
 from lensmill.storage.store import Entry
 
 
 class GoogleStore(ObjectStore):
     """Uses the default credentials; none with `no_auth` or `STORAGE_EMULATOR_HOST`."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
-
-    @cached_property
-    def _client(self) -> Any:
+    def _connect(self) -> Any:
         from google.cloud.storage import Client
 
         if self._options.get("no_auth") or os.environ.get("STORAGE_EMULATOR_HOST"):

@@ -1,9 +1,8 @@
 """S3 and its likes. The client's own retries are off: `ObjectStore` retries whole requests."""
 
-from functools import cached_property
 from typing import Any, BinaryIO
 
-from lensmill.storage.buckets import Entries, ObjectStore, Options, Transient, error_for
+from lensmill.storage.buckets import Entries, ObjectStore, Transient, error_for
 from lensmill.storage.store import Entry
 
 _LARGEST_SINGLE_UPLOAD = 2**30
@@ -21,11 +20,7 @@ _CLIENT_ARGUMENTS = {
 class S3Store(ObjectStore):
     """Uses Beam's `s3_*` options, and boto3's usual settings for whatever those leave out."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
-
-    @cached_property
-    def _client(self) -> Any:
+    def _connect(self) -> Any:
         from boto3.session import Session
         from botocore.config import Config
 
