@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -21,7 +22,9 @@ from lensmill.records.tfrecord import compression_of, read_records
 from lensmill.settings import CompressionName
 from lensmill.storage.paths import PathLike
 
-RECORD_FILE = r".*\.(tfrecords?|records?)(-\d+-of-\d+)?(\.gz)?|.*(?<!\.data)-\d{5}-of-\d{5}(\.gz)?"
+_NUMBERED = r".*(?<!\.data)-\d{5}-of-\d{5}|part(-[mr])?-\d{5}"
+_NAMED = r".*\.(tfr|tfrec|tfrecords?|records?)(-\d+(-of-\d+)?)?"
+RECORD_FILE = rf"({_NAMED}|{_NUMBERED})(\.(gz|gzip|zlib|zz|deflate))?|[^.]*tfrecord[^.]*\.gz"
 """The names that a plain folder's TFRecord files have. A checkpoint's `x.data-00000-of-00001` is none."""
 
 
@@ -29,6 +32,8 @@ class ChecksummedFile:
     """A file that keeps the size and CRC-32C of what has been read from its start."""
 
     def __init__(self, path: str) -> None:
+        if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe may never end.
+            raise InputError(f"{path}: not an ordinary file")
         self.size = self.crc32c = 0
         self._file = storage.open_file(path)
 
@@ -65,6 +70,16 @@ class DataFile:
     path: str
     count: int | None = None
     crc32c: int | None = None
+
+    @classmethod
+    def unlisted(cls, entry: storage.Entry) -> Self:
+        """A file that no manifest lists.
+
+        Beam and Spark leave numbered shards of no bytes. Any other such file is more likely a failed copy,
+        and reading it is an error.
+        """
+        is_empty = not entry.size and re.search(r"-\d+-of-\d+|^part-", storage.name_of(entry.path))
+        return cls(entry.path, 0, 0) if is_empty else cls(entry.path)
 
     def records(self) -> Iterator[bytes]:
         """Each record's bytes. At the end, the count and checksum must be the expected ones."""
@@ -124,7 +139,7 @@ class Dataset:
                 fingerprints[path] = xxhash.xxh3_64_hexdigest(repr(manifest.shards).encode())
             else:
                 entries = _plain_files(path)
-                files += (DataFile(entry.path) for entry in entries)
+                files += map(DataFile.unlisted, entries)
                 fingerprints[path] = fingerprint(entries)
         return cls(tuple(files), fingerprints)
 
@@ -190,4 +205,6 @@ def _plain_files(path: str) -> list[storage.Entry]:
         return entries
     if splits := splits_in(path):
         raise InputError(f"{path} is a folder of datasets; name one of them, such as {splits[0]}")
-    raise InputError(f"{path}: no such file or folder, or no *.tfrecords files in it")
+    raise InputError(
+        f"{path}: no such file or folder, or no *.tfrecords files in it; give a glob for other names"
+    )

@@ -58,18 +58,18 @@ def verify(path: str) -> Iterator[Findings]:
 
 def _check_dataset(findings: Findings, manifest: Manifest | None) -> None:
     folder = findings.folder
-    present = [entry.path for entry in storage.find(folder, RECORD_FILE)]
+    present = storage.find(folder, RECORD_FILE)
     if manifest:
         findings.has_manifest = True
         files = list(files_of(folder, manifest))
-        findings.problems += _listing_problems(folder, manifest, present)
+        findings.problems += _listing_problems(folder, manifest, [entry.path for entry in present])
     else:
         refuse_unfinished(folder)
         if not present:
             raise InputError(f"{folder}: holds neither {MANIFEST} nor TFRecords")
         if all(storage.exists(storage.join(folder, name)) for name in (SIZE_FILE, SCHEMA_FILE)):
             findings.problems.append(f"{storage.join(folder, MANIFEST)}: missing")
-        files = [DataFile(path) for path in present]
+        files = list(map(DataFile.unlisted, present))
 
     def check(file: DataFile) -> int | str:
         try:

@@ -1,6 +1,5 @@
 """Finding the files that a loader reads, and what they hold."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, dropwhile, islice
@@ -11,10 +10,11 @@ from numpy.typing import NDArray
 
 from lensmill import storage
 from lensmill.array_files.stacks import choose, open_arrays
-from lensmill.datasets.manifest import MANIFEST, Manifest
-from lensmill.datasets.reader import DataFile, Dataset, files_of, refuse_unfinished, splits_in
+from lensmill.datasets.manifest import Manifest
+from lensmill.datasets.reader import DataFile
 from lensmill.errors import InputError, SettingsError
 from lensmill.load.fields import Field, fields_of, is_pyramid
+from lensmill.load.finding import files_of_split, has_splits
 from lensmill.load.options import Reading
 from lensmill.records.example import Values, decode_example
 from lensmill.records.layout import Layout, LayoutSurvey
@@ -24,7 +24,6 @@ from lensmill.storage.paths import PathLike
 
 LABEL = "label"
 _SAMPLED_FILES, _SAMPLED_RECORDS = 4, 64
-_SYNONYMS = {"val": "validation", "validation": "val"}
 
 
 class Share(NamedTuple):
@@ -53,7 +52,7 @@ class Stored:
         With no split among the options, `usual_split` is taken if `path` is a folder that has splits.
         """
         path = storage.absolute(path)
-        files, manifest = _files(path, options.split or (usual_split if _has_splits(path) else None))
+        files, manifest = files_of_split(path, options.split or (usual_split if has_splits(path) else None))
         if not (files := _occupied(files)):
             raise InputError(f"{path}: holds no records" + (f" of {options.split}" if options.split else ""))
         labels, is_level = None, False
@@ -94,69 +93,9 @@ class Stored:
         ]
 
 
-def _has_splits(folder: str) -> bool:
-    if manifest := Manifest.read(storage.join(folder, MANIFEST)):
-        return bool(manifest.parts) and manifest.kind != "pyramid"
-    names = (storage.name_of(entry.path) for entry in storage.list_folder(folder))
-    return any(_words(name) & {"train", *_SYNONYMS} for name in names)
-
-
-def _words(name: str) -> set[str]:
-    return set(re.split(r"[\W_]", name))
-
-
-def _files(path: str, split: str | None) -> tuple[Sequence[DataFile], Manifest | None]:
-    names = {split, _SYNONYMS.get(split or "")}
-    if manifest := Manifest.read(storage.join(path, MANIFEST)):
-        parts = manifest.parts or {manifest.split: [shard.name for shard in manifest.shards]}
-        if split and not names & parts.keys():
-            raise SettingsError(
-                f"split: {path} has no {split!r}; "
-                + (suggestion(split, parts) if any(parts) else "it has no splits")
-            )
-        if not split and len(parts) > 1 and manifest.kind != "pyramid":
-            raise SettingsError(f"split: {path} holds several; choose from {', '.join(parts)}")
-        chosen = {name for part, each in parts.items() if not split or part in names for name in each}
-        return _listed(path, manifest, chosen), manifest
-    refuse_unfinished(path)
-    folders = {storage.name_of(folder): folder for folder in splits_in(path)}
-    if found := [folder for name, folder in folders.items() if name in names]:
-        return _files(found[0], None)
-    for only in folders.values() if len(folders) == 1 else ():  # A dataset class's sharded layout.
-        if (inner := Manifest.read(storage.join(only, MANIFEST))) and inner.parts:
-            return _files(only, split)
-    files = Dataset.open(path).files if not (split and folders) else ()
-    if split:
-        files = tuple(f for f in files if names & _words(storage.name_of(f.path)))
-        if not files:
-            raise SettingsError(f"split: no subfolder or file of {path} is called {split!r}")
-    (folder, *others), chosen = (
-        {storage.parent_of(f.path) for f in files},
-        {storage.name_of(f.path) for f in files},
-    )
-    manifest = None if others else Manifest.read(storage.join(folder, MANIFEST))
-    if manifest and chosen <= {shard.name for shard in manifest.shards}:
-        return _listed(folder, manifest, chosen), manifest
-    return files, None
-
-
-def _listed(folder: str, manifest: Manifest, names: set[str]) -> list[DataFile]:
-    """TensorFlow reads a file that was cut between two records without complaint, so sizes are checked."""
-    sizes = {storage.name_of(entry.path): entry.size for entry in storage.list_folder(folder)}
-    for shard in manifest.shards:
-        if shard.name in names and sizes.get(shard.name) != shard.bytes:
-            raise InputError(f"{storage.join(folder, shard.name)}: missing, or not of the manifest's size")
-    return [file for file in files_of(folder, manifest) if storage.name_of(file.path) in names]
-
-
 def _occupied(files: Sequence[DataFile]) -> list[DataFile]:
-    """Without the files that are known to be empty. The first that remains holds a record.
-
-    A numbered shard may have no bytes. Any other such file is more likely a failed copy, and is an error.
-    """
-    unknown = (file.path for file in files if file.count is None and re.search(r"-\d+-of-\d+", file.path))
-    empty = {path for path, entry in storage.stat_all(unknown).items() if not entry.size}
-    kept = (file for file in files if file.count != 0 and file.path not in empty)
+    """Without the files that are known to be empty. The first that remains holds a record."""
+    kept = (file for file in files if file.count != 0)
     return list(dropwhile(lambda file: not file.count and next(file.records(), None) is None, kept))
 
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import google_crc32c
 from isal import isal_zlib
 
-from lensmill.errors import InputError
+from lensmill.errors import InputError, JobError
 from lensmill.limits import MAX_RECORD_BYTES
 from lensmill.settings import CompressionName
 from lensmill.storage.streams import read_claimed
@@ -87,15 +87,17 @@ def compression_of(file: Readable, name: str) -> CompressionName:
 
 def read_records(file: Readable, name: str) -> Iterator[bytes]:
     """The records of a file. Any damage is an error with `name` and the record's number, from 0."""
-    bits = _WINDOW_BITS.get(compression_of(file, name))
-    stream = io.BufferedReader(_Inflater(file, bits), _BLOCK) if bits else file
     number = 0
     try:
+        bits = _WINDOW_BITS.get(compression_of(file, name))
+        stream = io.BufferedReader(_Inflater(file, bits), _BLOCK) if bits else file
         while head := stream.read(_HEADER.size):
             yield _read_one(head, stream.read)
             number += 1
-    except (_Damage, OSError) as cause:
+    except _Damage as cause:
         raise InputError(f"{name}: record {number}: {cause}") from None
+    except OSError as error:
+        raise JobError(f"{name}: record {number}: cannot be read: {error.strerror or error}") from None
 
 
 class _Damage(Exception):

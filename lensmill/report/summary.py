@@ -170,7 +170,8 @@ def _levels(files: Sequence[DataFile]) -> dict[int, list[DataFile]]:
     """The files of StyleGAN's records by their side; nothing for other records."""
     levels = defaultdict(list)
     for file in files:
-        data = next(file.records(), b"")
+        if (data := next(file.records(), None)) is None:
+            continue
         try:
             features = decode_example(data)
         except InputError:
