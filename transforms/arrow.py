@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST, Manifest
+from lensmill.datasets.reader import files_of
 from lensmill.errors import InputError
-from lensmill.records.layout import Layout
-from lensmill.records.schema import schema_of
+from lensmill.load.for_arrow import BatchDecoder
 from lensmill.storage.paths import PathLike
 from transforms.base import displayed
 from transforms.read import EncodeRecords, ReadDataset
@@ -20,6 +20,7 @@ from transforms.read import EncodeRecords, ReadDataset
 class ReadRecordBatches(beam.PTransform):
     """Reads one of our datasets as `pyarrow.RecordBatch`es with the columns of its `schema.pbtxt`.
 
+    Feature lists and features of mixed type, which that schema cannot describe, follow as further columns.
     Files are checked as `ReadDataset` checks them. TFXIO imports TensorFlow.
 
     Example:
@@ -36,16 +37,24 @@ class ReadRecordBatches(beam.PTransform):
         """The dataset's TFXIO, for `ArrowSchema()`, `TensorAdapterConfig()` and the like."""
         from tfx_bsl.public.tfxio import TFExampleBeamRecord
 
+        return TFExampleBeamRecord(
+            "tfrecord", telemetry_descriptors=["lensmill"], schema=self._decoder.schema
+        )
+
+    @cached_property
+    def _decoder(self) -> BatchDecoder:
         if not (manifest := Manifest.read(storage.join(self._path, MANIFEST))):
             raise InputError(
                 f"{self._path} has no {MANIFEST}; copy it with ReadDataset and WriteDataset first"
             )
-        schema = schema_of(Layout(kind=manifest.kind, features=manifest.features))
-        return TFExampleBeamRecord("tfrecord", telemetry_descriptors=["lensmill"], schema=schema)
+        return BatchDecoder.of(manifest, list(files_of(self._path, manifest)))
 
     def display_data(self) -> dict[str, Any]:
         return displayed({"path": self._path, "batch_size": self._batch_size})
 
     def expand(self, start: Any) -> beam.PCollection:
-        decode = self.tfxio.BeamSource(self._batch_size)
-        return start | ReadDataset(self._path, parse=False) | EncodeRecords() | "Decode" >> decode
+        records = start | ReadDataset(self._path, parse=False) | EncodeRecords()
+        if not self._decoder.fields:
+            return records | "Decode" >> self.tfxio.BeamSource(self._batch_size)
+        batches = records | beam.BatchElements(self._batch_size or 1, self._batch_size or 1024)
+        return batches | "Decode" >> beam.Map(self._decoder.decode)

@@ -53,7 +53,8 @@ def _values(feature: FeatureSummary, sampled: int) -> str:
     remarks = [
         f"{' to '.join(dict.fromkeys(ends))} {feature.unit}".strip() or one_line(feature.example or ""),
         f"{feature.not_finite:,} NaN or infinite" * bool(feature.not_finite),
-        f"in only {feature.present:,}" * (feature.present < sampled),
+        (f"in only {feature.present:,}" if feature.present else "only in other records")
+        * (feature.present < sampled),
     ]
     return "; ".join(filter(None, remarks))
 
@@ -83,5 +84,7 @@ def export(flags: Export) -> None:
         part.name if len(parts) > 1 else "": part.open(features=flags.features, decode_images=False)
         for part in parts
     }
-    count = write(opened, flags.output, as_fits=suffix == "fits")
-    say(f"{flags.output}: {plural(count, 'record')}")
+    exported = write(opened, flags.output, as_fits=suffix == "fits")
+    for feature, name in exported.renamed.items():
+        say(f"{feature!r} is called {name!r}, since its usual name is taken")
+    say(f"{flags.output}: {plural(exported.records, 'record')}")

@@ -14,7 +14,8 @@ from lensmill.datasets.output import Output
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import Element, ShardId, ShardWriter
 from lensmill.errors import InputError, OutputError
-from lensmill.records.example import as_values, encode_example
+from lensmill.records.example import encode_example
+from lensmill.records.extras import as_extras, stored_extras
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord, Rejection
 from lensmill.storage.paths import PathLike
@@ -84,7 +85,7 @@ def _element(encoded: Any, number: int) -> Element:
         return RawRecord(encoded.SerializeToString(deterministic=True))
     try:
         if isinstance(encoded, Mapping):
-            return RawRecord(encode_example({key: as_values(value) for key, value in encoded.items()}))
+            return RawRecord(encode_example(stored_extras(as_extras(encoded))))
         raise InputError(f"the encoder gave {type(encoded).__name__}, not an Example, bytes or a dictionary")
     except InputError as error:
         raise InputError(f"example {number}: {error}") from None

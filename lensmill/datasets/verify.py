@@ -19,8 +19,8 @@ from lensmill.datasets.reader import (
 )
 from lensmill.errors import InputError
 from lensmill.records.example import decode_example
-from lensmill.records.kinds import KINDS, kind_of, parse_record
-from lensmill.records.layout import Layout, LayoutSurvey
+from lensmill.records.kinds import KINDS, parse_record
+from lensmill.records.layout import Layout, LayoutSurvey, as_ours
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord
 
@@ -112,7 +112,7 @@ def _check_file(file: DataFile, manifest: Manifest | None) -> int:
             if isinstance(record, Record):
                 _check_finite(record)
             survey.add(record)
-            if promised and survey.layout is not fitting:
+            if promised and not promised.is_dated and survey.layout is not fitting:
                 _check_layout(fitting := survey.layout, promised)
         count += 1
     return count
@@ -122,10 +122,9 @@ def _parse(data: bytes, manifest: Manifest | None) -> Record | RawRecord:
     if manifest:
         return parse_record(data, KINDS[manifest.kind]) if manifest.kind in KINDS else RawRecord(data)
     try:
-        is_ours = kind_of(decode_example(data)) is not None
+        return as_ours(decode_example(data), data) or RawRecord(data)
     except InputError:
-        is_ours = False
-    return parse_record(data) if is_ours else RawRecord(data)
+        return RawRecord(data)
 
 
 def _check_finite(record: Record) -> None:

@@ -7,18 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lensmill.array_files.stacks import Stack
-from lensmill.converters.images import decoded_rgb
 from lensmill.converters.rows import blocks, encoded_rows, row_file
 from lensmill.datasets.reader import DataFile
-from lensmill.errors import InputError
-from lensmill.load.fields import Field
+from lensmill.load.decoder import Example, shaped
 from lensmill.load.options import Reading
-from lensmill.load.stored import LABEL, Share, Stored
-from lensmill.records.example import Features, Values, decode_example
-from lensmill.records.features import Side
+from lensmill.load.stored import LABEL, Share, Stored, require_numpy
+from lensmill.records.example import Features
 from lensmill.storage.paths import PathLike
 
-Example = dict[str, Any]
 T = TypeVar("T")
 
 
@@ -75,39 +71,15 @@ def _records(stored: Stored, share: Share) -> Iterator[tuple[DataFile, int, Any]
 
 def _example(stored: Stored, file: DataFile, number: int, record: Any) -> Example:
     with file.blamed(number):
-        found = record if isinstance(record, dict) else decode_example(record)
-        example = {name: _array(each, found) for name, each in stored.fields.items() if each.key in found}
+        example = shaped(stored.fields, record) if stored.holds_arrays else stored.decoder.decode(record)
     return example if stored.labels is None else {**example, LABEL: stored.labels[number].copy()}
-
-
-def _array(field: Field, features: Mapping[str, Values]) -> Any:
-    values: Any = features[field.key]
-    if field.is_image:
-        return decoded_rgb(field.key, values[0])
-    if field.dtype == "string" and len(field.shape) < 2:
-        return values[0] if not field.shape and len(values) == 1 else list(values)
-    if missing := [key for key in field.sides if not len(features.get(key, ()))]:
-        raise InputError(f"it lacks {missing[0]!r}, which gives the shape of {field.key!r} in other records")
-    sizes = {key: int(features[key][0]) for key in field.sides}
-    shape = [
-        side.length(sizes) if isinstance(side, Side) else -1 if side is None else side for side in field.shape
-    ]
-    try:
-        if field.dtype == "string":
-            return np.array(values, object).reshape(shape).tolist()
-        if field.is_raw:
-            values = np.frombuffer(bytearray(values[0]), np.dtype(field.dtype).newbyteorder("<"))
-        return np.asarray(values, field.dtype).reshape(shape)[()]
-    except (ValueError, TypeError, IndexError):
-        raise InputError(
-            f"{field.key!r} is no {field.dtype} array of the shape {shape}, as in other records"
-        ) from None
 
 
 def _rows(path: str, keys: Collection[str]) -> Iterator[Features]:
     def pick(stacks: Mapping[str, Stack]) -> dict[str, Stack]:
         return {key: stacks[key] for key in keys}
 
+    require_numpy(path)
     file = row_file(path, pick)
     for block in blocks(file, range(file.length), pick):
         for row in zip(*(encoded_rows(values, "bytes") for values in block.values()), strict=True):

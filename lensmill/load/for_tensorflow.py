@@ -1,6 +1,6 @@
 """Records as a `tf.data.Dataset`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from lensmill import storage
 from lensmill.datasets.reader import Dataset
-from lensmill.load.fields import Field
-from lensmill.load.for_numpy import read_share
+from lensmill.load.fields import TEXT, Field
 from lensmill.load.options import TensorReading
 from lensmill.load.stored import LABEL, Share, Stored
+from lensmill.load.uniform import uniform_examples, uniform_fields
 from lensmill.records.features import Side
 from lensmill.storage.paths import PathLike
 
@@ -22,16 +22,35 @@ _INTERLEAVE = 8
 def tf_dataset(path: PathLike, **options: Any) -> tf.data.Dataset:
     """Any TFRecord dataset as dictionaries of parsed, shaped tensors.
 
-    It takes the options of `numpy_records`, and `interleave`, `repeat`, `batch_size` and `drop_remainder`.
-    A feature that only some records have is flat, and empty in the others.
+    It takes the options of `numpy_records`, and `scan`, `interleave`, `repeat`, `batch_size` and
+    `drop_remainder`. A feature that only some records have is empty in the others. Files without a manifest
+    are first read through, since every tensor's type must be known in advance.
     """
     reading = TensorReading.parse(options)
-    dataset = tensors(Stored.open(path, reading), reading)
+    most = reading.scan or (reading.take and reading.take * reading.num_hosts)
+    dataset = tensors(Stored.open(path, reading).completed(most), reading)
     if reading.batch_size:
-        is_regular = all(spec.shape.is_fully_defined() for spec in dataset.element_spec.values())
-        batch = dataset.batch if is_regular else dataset.padded_batch
-        dataset = batch(reading.batch_size, drop_remainder=reading.drop_remainder)
+        dataset = _batched(dataset, reading.batch_size, reading.drop_remainder)
     return dataset.prefetch(tf.data.AUTOTUNE)
+
+
+def _batched(dataset: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
+    """Sides that vary are padded, and what is ragged stays so."""
+    specs = dataset.element_spec
+    if not any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs.values()):
+        is_regular = all(spec.shape.is_fully_defined() for spec in specs.values())
+        return (dataset.batch if is_regular else dataset.padded_batch)(size, drop_remainder=drop_remainder)
+    padded = [
+        name
+        for name, spec in specs.items()
+        if isinstance(spec, tf.TensorSpec) and None in spec.shape.as_list()
+    ]
+
+    @tf.autograph.experimental.do_not_convert
+    def pad(batch: dict[str, Any]) -> dict[str, Any]:
+        return batch | {name: batch[name].to_tensor() for name in padded}
+
+    return dataset.ragged_batch(size, drop_remainder).map(pad)
 
 
 def tensors(stored: Stored, reading: TensorReading) -> tf.data.Dataset:
@@ -42,14 +61,15 @@ def tensors(stored: Stored, reading: TensorReading) -> tf.data.Dataset:
     if shuffles_files:
         numbers = numbers.shuffle(len(shares), reading.seed)
     width = min(reading.interleave or (_INTERLEAVE if shuffles_files else 1), len(shares))
-    read = _row_reader(stored, shares) if stored.holds_arrays else _record_reader(shares)
+    in_python = stored.holds_arrays or any(field.is_irregular for field in stored.fields.values())
+    read = _python_reader(stored, shares) if in_python else _record_reader(shares)
     dataset = numbers.interleave(read, width, num_parallel_calls=width if width > 1 else None)
     if reading.take:
         dataset = dataset.take(reading.take)
     if reading.shuffle:
         dataset = dataset.shuffle(reading.shuffle, reading.seed)
     dataset = dataset.repeat(reading.repeat)
-    if stored.holds_arrays:
+    if in_python:
         return dataset
     labels = None if stored.labels is None else tf.constant(stored.labels)
 
@@ -89,17 +109,41 @@ def _record_reader(shares: Sequence[Share]) -> Any:
     return tf.autograph.experimental.do_not_convert(read)
 
 
-def _row_reader(stored: Stored, shares: Sequence[Share]) -> Any:
-    specs = {name: tf.TensorSpec(field.shape, field.dtype) for name, field in stored.fields.items()}
-    return lambda number: tf.data.Dataset.from_generator(
-        lambda n: read_share(stored, shares[n]), output_signature=specs, args=[number]
+def _python_reader(stored: Stored, shares: Sequence[Share]) -> Any:
+    """From a share's number to its examples, for what TensorFlow's parser cannot read."""
+    fields = uniform_fields(stored)
+    specs = {name: _element_spec(field) for name, field in fields.items()}
+
+    def examples(number: int) -> Iterator[dict[str, Any]]:
+        for example in uniform_examples(stored, shares[number], fields):
+            yield {name: _element(example.get(name), spec) for name, spec in specs.items()}
+
+    return tf.autograph.experimental.do_not_convert(
+        lambda number: tf.data.Dataset.from_generator(examples, output_signature=specs, args=[number])
     )
+
+
+def _element_spec(field: Field) -> Any:
+    if field.is_ragged:
+        return tf.RaggedTensorSpec((None, None), field.dtype)
+    if field.optional:
+        return tf.TensorSpec([None] * (max(len(field.shape), 1) if field.is_irregular else 1), field.dtype)
+    return tf.TensorSpec(field.static_shape, field.dtype)
+
+
+def _element(value: Any, spec: Any) -> Any:
+    """A value as its spec asks; None is a missing one."""
+    empty = np.zeros([0] * spec.shape.rank, spec.dtype.as_numpy_dtype)
+    if isinstance(spec, tf.RaggedTensorSpec):
+        values = tf.constant(np.concatenate([empty.ravel(), *(value or ())]), spec.dtype)
+        return tf.RaggedTensor.from_row_lengths(values, np.array(list(map(len, value or ())), np.int64))
+    return empty if value is None else value.ravel() if spec.shape.rank == 1 else value
 
 
 @tf.autograph.experimental.do_not_convert
 def _parsed(record: tf.Tensor, fields: Mapping[str, Field]) -> dict[str, tf.Tensor]:
     specs = {key: tf.io.FixedLenFeature((), tf.int64, 0) for field in fields.values() for key in field.sides}
-    specs |= {field.key: _specification(field) for field in fields.values()}
+    specs |= {field.source: _specification(field) for field in fields.values()}
     stored = tf.io.parse_single_example(record, specs) if specs else {}
     return {name: _shaped(field, stored) for name, field in fields.items()}
 
@@ -114,11 +158,13 @@ def _specification(field: Field) -> Any:
 
 
 def _shaped(field: Field, stored: Mapping[str, tf.Tensor]) -> tf.Tensor:
-    values = stored[field.key]
+    values = stored[field.source]
     if field.is_image:
         return tf.io.decode_image(values, channels=3, expand_animations=False)
     if field.is_raw:
         values = _decoded(values, np.dtype(field.dtype))
+    elif field.dtype != TEXT:
+        values = tf.cast(values, field.dtype)
     if field.optional:
         return values
     sizes = {key: tf.reshape(stored[key], ()) for key in field.sides}
@@ -126,7 +172,7 @@ def _shaped(field: Field, stored: Mapping[str, tf.Tensor]) -> tf.Tensor:
         side.length(sizes) if isinstance(side, Side) else -1 if side is None else side for side in field.shape
     ]
     values = tf.reshape(values, tf.stack([tf.cast(side, tf.int64) for side in shape]) if sizes else shape)
-    return tf.ensure_shape(values, [side if isinstance(side, int) else None for side in field.shape])
+    return tf.ensure_shape(values, field.static_shape)
 
 
 def _decoded(raw: tf.Tensor, dtype: np.dtype[Any]) -> tf.Tensor:

@@ -56,7 +56,8 @@ def gan_input(path: PathLike, **options: Any) -> tf.data.Dataset:
         level = Reading(split=wanted.split, resolution=wanted.image_size)
         pairs = _progan(Stored.open(path, level, usual_split=usual), reading, wanted)
     elif {"image", _INCEPTION_LABEL} <= stored.fields.keys():
-        pairs = _inception(stored, reading, wanted)
+        used = ["image", _INCEPTION_LABEL, *(name for name in inception.EDGES if name in stored.fields)]
+        pairs = _inception(stored.with_features(used, str(path)), reading, wanted)
     else:
         raise InputError(
             f"{path}: neither ProGAN's nor Inception's records: it has {', '.join(stored.fields)}"

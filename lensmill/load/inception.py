@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+EDGES = [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax")]
+
 
 def resized(image: tf.Tensor, side: int) -> tf.Tensor:
     """Bilinear, as TensorFlow 1 did it: no aligned corners, half-pixel centres or antialiasing."""
@@ -39,7 +41,4 @@ def for_training(image: tf.Tensor, boxes: tf.Tensor, side: int, seed: tf.Tensor)
 
 def boxes_of(example: Mapping[str, tf.Tensor]) -> tf.Tensor:
     """An example's boxes as [1, n, 4]: ymin, xmin, ymax, xmax."""
-    edges = [
-        example.get(f"image/object/bbox/{edge}", tf.zeros(0)) for edge in ("ymin", "xmin", "ymax", "xmax")
-    ]
-    return tf.stack(edges, axis=1)[None]
+    return tf.stack([example.get(edge, tf.zeros(0)) for edge in EDGES], axis=1)[None]

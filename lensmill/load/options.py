@@ -42,6 +42,9 @@ class Reading(Settings):
 class Batching(Settings):
     """The further options of `tf_dataset`."""
 
+    scan: Count | None = Field(
+        None, description="Without a manifest, find the features in only this many records of each file."
+    )
     interleave: Count | None = Field(
         None, description="Files read at once; if unset 8 when shuffling, else 1."
     )

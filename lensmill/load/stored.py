@@ -1,8 +1,8 @@
-"""Finding the files that a loader reads, and what they hold."""
+"""The files that a loader reads, and what they hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate, dropwhile, islice
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, dropwhile
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,12 +13,13 @@ from lensmill.array_files.stacks import choose, open_arrays
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.reader import DataFile
 from lensmill.errors import InputError, SettingsError
-from lensmill.load.fields import Field, fields_of, is_pyramid
+from lensmill.load.decoder import Decoder
+from lensmill.load.fields import Field
 from lensmill.load.finding import files_of_split, has_splits
+from lensmill.load.layouts import listed_layout, scanned
 from lensmill.load.options import Reading
-from lensmill.records.example import Values, decode_example
-from lensmill.records.layout import Layout, LayoutSurvey
-from lensmill.records.slots import RawRecord
+from lensmill.records.example import decode_example
+from lensmill.records.layout import Layout, is_pyramid
 from lensmill.settings import suggestion
 from lensmill.storage.paths import PathLike
 
@@ -36,10 +37,10 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True)
 class Stored:
-    """The files of one split or level, and the fields that were asked for."""
+    """The files of one split or level, and the features that were asked for."""
 
     files: Sequence[DataFile]
-    fields: dict[str, Field]
+    decoder: Decoder
     manifest: Manifest | None
     is_pyramid: bool
     labels: NDArray[Any] | None = field(default=None, repr=False)
@@ -47,7 +48,7 @@ class Stored:
 
     @classmethod
     def open(cls, path: PathLike, options: Reading, usual_split: str | None = None) -> Self:
-        """Without a manifest, the first few records stand for all.
+        """Without a manifest, only the first few records are looked at; see `completed`.
 
         With no split among the options, `usual_split` is taken if `path` is a folder that has splits.
         """
@@ -55,24 +56,48 @@ class Stored:
         files, manifest = files_of_split(path, options.split or (usual_split if has_splits(path) else None))
         if not (files := _occupied(files)):
             raise InputError(f"{path}: holds no records" + (f" of {options.split}" if options.split else ""))
-        labels, is_level = None, False
-        if manifest and files[0].path.endswith(".npz"):
-            fields = {
-                key: Field(key, "bytes", each.dtype, each.shape) for key, each in manifest.arrays.items()
-            }
-        else:
-            if is_level := is_pyramid(first := _first(files[0])):
-                files = _level(files, options.resolution)
-                first, labels = _first(files[0]), _labels(files)
-            elif options.resolution:
-                raise SettingsError(f"resolution: {path} is no pyramid")
-            layout = Layout(kind=manifest.kind, features=manifest.features) if manifest else _sampled(files)
-            fields = fields_of(layout, manifest.arrays if manifest else {}, first, options.decode_images)
-        known = [*fields, *([] if labels is None else [LABEL])]
-        for name in set(wanted := options.features or known) - set(known):
-            raise SettingsError(f"features: {path} has no {name!r}; {suggestion(name, known)}")
-        chosen = {name: fields[name] for name in wanted if name in fields}
-        return cls(files, chosen, manifest, is_level, labels if LABEL in wanted else None)
+        is_zipped = manifest is not None and files[0].path.endswith(".npz")
+        if levels := {} if is_zipped else levels_of(files):
+            files = _level(levels, options.resolution)
+        elif options.resolution:
+            raise SettingsError(f"resolution: {path} is no pyramid")
+        listed = listed_layout(manifest, files[0])
+        layout = listed or scanned(files[:: -(-len(files) // _SAMPLED_FILES)], _SAMPLED_RECORDS).layout
+        decoder = Decoder(
+            layout, listed is not None, manifest.arrays if manifest else {}, options.decode_images
+        )
+        stored = cls(files, decoder, manifest, bool(levels), _labels(files) if levels else None)
+        return stored.with_features(options.features, path) if options.features else stored
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The fields that are known so far, by name."""
+        return self.decoder.fields
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the fields, and of the labels."""
+        return [*self.fields, *([] if self.labels is None else [LABEL])]
+
+    def with_features(self, names: Sequence[str], path: str) -> Self:
+        """The same files, of which only some features are read. `path` is for the message."""
+        stored = self if set(names) <= set(self.names) else self.completed()
+        for name in set(names) - set(stored.names):
+            raise SettingsError(f"features: {path} has no {name!r}; {suggestion(name, stored.names)}")
+        keys = tuple(stored.fields[name].key for name in names if name in stored.fields)
+        labels = stored.labels if LABEL in names else None
+        return replace(stored, decoder=replace(stored.decoder, keys=keys), labels=labels)
+
+    def completed(self, most: int | None = None) -> Self:
+        """With the fields of every record, for which files without a manifest are read through.
+
+        With `most`, so many records of each file stand for all.
+        """
+        return self if self.decoder.is_complete else self.with_layout(scanned(self.files, most).layout)
+
+    def with_layout(self, layout: Layout) -> Self:
+        """With a layout that covers every record."""
+        return replace(self, decoder=replace(self.decoder, layout=layout, is_complete=True))
 
     @property
     def holds_arrays(self) -> bool:
@@ -99,32 +124,39 @@ def _occupied(files: Sequence[DataFile]) -> list[DataFile]:
     return list(dropwhile(lambda file: not file.count and next(file.records(), None) is None, kept))
 
 
-def _first(file: DataFile) -> dict[str, Values]:
-    for data in file.records():
-        with file.blamed(0):
-            return decode_example(data)
-    raise InputError(f"{file.path}: holds no records")
+def _level(levels: dict[int, list[DataFile]], resolution: int | None) -> list[DataFile]:
+    if resolution and resolution not in levels:
+        raise SettingsError(f"resolution: there is no level of {resolution}, only {sorted(levels)}")
+    return levels[resolution or max(levels)]
 
 
-def _sampled(files: Sequence[DataFile]) -> Layout:
-    survey = LayoutSurvey()
-    for file in files[:: -(-len(files) // _SAMPLED_FILES)]:
-        for data in islice(file.records(), _SAMPLED_RECORDS):
-            survey.add(RawRecord(data))
-    return survey.layout
+def levels_of(files: Sequence[DataFile]) -> dict[int, list[DataFile]]:
+    """The files of StyleGAN's records by their side; nothing unless all are such."""
+    levels: dict[int, list[DataFile]] = {}
+    for file in files:
+        if (data := next(file.records(), None)) is None:
+            continue
+        try:
+            features = decode_example(data)
+        except InputError:
+            return {}
+        if not is_pyramid(features):
+            return {}
+        levels.setdefault(int(features["shape"][-1]), []).append(file)
+    return levels
 
 
-def _level(files: Sequence[DataFile], resolution: int | None) -> list[DataFile]:
-    sides = [int(_first(file)["shape"][-1]) for file in files]
-    if resolution and resolution not in sides:
-        raise SettingsError(f"resolution: there is no level of {resolution}, only {sorted(set(sides))}")
-    return [file for file, side in zip(files, sides, strict=True) if side == (resolution or max(sides))]
+def require_numpy(path: str) -> None:
+    """Raises unless a dataset's array file is NumPy's. An HDF5 file could draw on any other file."""
+    with storage.open_file(path) as file:
+        if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
+            raise InputError(f"{path}: not a .npy or .npz file")
 
 
 def _labels(files: Sequence[DataFile]) -> NDArray[Any] | None:
     if len(files) > 1 or not (found := storage.find(storage.parent_of(files[0].path), r".*\.labels")):
         return None
-    entry = found[0]
+    require_numpy((entry := found[0]).path)
     with open_arrays(entry.path) as stacks:
         stack = choose(stacks, None)
         labels = np.array(stack.rows(slice(0, stack.shape[0] if stack.shape else 1)))

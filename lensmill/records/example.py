@@ -5,7 +5,7 @@ any protobuf version, and an array's pixels are copied once.
 """
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +22,7 @@ Features = dict[str, Encodable]
 
 _NUMBERS = (int, float)
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
 
 def as_values(value: Any) -> Values:
@@ -29,16 +30,35 @@ def as_values(value: Any) -> Values:
     items = (value,) if isinstance(value, str | bytes) else value
     if isinstance(items, tuple | list) and all(isinstance(item, str | bytes) for item in items):
         return tuple(item.encode() if isinstance(item, str) else item for item in items)
-    array = np.asarray(value).ravel()
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"a feature holds numbers, text or bytes, not {type(value).__name__}")
-    numbers: Any = array.astype("<f4" if array.dtype.kind == "f" else "<i8")
+    array = as_array(value).ravel()
+    is_float = array.dtype.kind == "f"
+    with np.errstate(over="ignore"):
+        numbers: Any = array.astype("<f4" if is_float else "<i8")
+    if (is_lost := np.isinf(numbers) != np.isinf(array) if is_float else (numbers < 0) != (array < 0)).any():
+        raise InputError(f"{array[is_lost][0]} is too large for a list of {numbers.dtype}; give an array")
     numbers.flags.writeable = False
     return numbers
 
 
+def as_array(value: Any) -> NDArray[Any]:
+    """Any real numbers that make a regular array."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError("the rows of a feature must be equally long") from None
+    if array.dtype.kind not in "biuf":
+        found = type(value).__name__ + f" of {array.dtype}" * bool(array.ndim)
+        raise InputError(f"a feature holds numbers, text or bytes, not {found}")
+    return array
+
+
+def is_image(values: object) -> bool:
+    """Whether a feature is one JPEG or PNG file."""
+    return isinstance(values, tuple) and len(values) == 1 and bytes(values[0][:4]).startswith(_IMAGE_STARTS)
+
+
 def decode_example(data: bytes) -> dict[str, Values]:
-    """The features of a serialised Example."""
+    """The features of a serialised Example. As in TensorFlow, one that has no list is missing."""
     from tfx_bsl.coders.example_coder import ExampleToNumpyDict
 
     try:
@@ -46,9 +66,18 @@ def decode_example(data: bytes) -> dict[str, Values]:
     except (RuntimeError, UnicodeDecodeError):
         raise InputError("not a tf.train.Example") from None
     return {
-        key: () if values is None else tuple(values) if values.dtype == object else values
+        key: tuple(values) if values.dtype == object else values
         for key, values in features.items()
+        if values is not None
     }
+
+
+def decode_lists(features: Sequence[bytes]) -> list[Values]:
+    """The values of each serialised `tf.train.Feature`, found by decoding them as one Example."""
+    keys = [str(number) for number in range(len(features))]
+    entries = (_field(1, key.encode()) + _field(2, each) for key, each in zip(keys, features, strict=True))
+    decoded = decode_example(_field(1, b"".join(_field(1, entry) for entry in entries)))
+    return [decoded.get(key, ()) for key in keys]
 
 
 def encode_example(features: Mapping[str, Encodable]) -> bytes:
@@ -110,6 +139,10 @@ def _varints(numbers: NDArray[Any]) -> bytes:
     is_used = shifted > 0
     is_used[:, 0] = True
     return digits[is_used].tobytes()
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return _tag(number, len(content)) + content
 
 
 @lru_cache(maxsize=4096)

@@ -1,47 +1,68 @@
 """What a set of records has in common: their kind, and each feature's type, shape and unit."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from functools import reduce
-from typing import Literal
+import math
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, reduce
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
 from pydantic import BaseModel
 
 from lensmill.errors import InputError
-from lensmill.records.example import Encodable, Features, decode_example
-from lensmill.records.kinds import kind_of
+from lensmill.records.example import Encodable, Features, is_image
+from lensmill.records.extras import described_arrays
+from lensmill.records.kinds import KINDS, kind_of
 from lensmill.records.record import Record
+from lensmill.records.sequences import Decoded, Steps, decode_features
 from lensmill.records.slots import RawRecord
 
 FORMATS = ("pyramid", "detection", "imagenet", "hdf5", "npz", "dataset")
 """The kinds that the converters write."""
 
+ListType = Literal["bytes", "int64", "float", "mixed", "none"]
+Holds = Literal["values", "image", "array", "steps", "mixed"]
+
 
 class FeatureLayout(BaseModel, frozen=True):
     """One feature across records."""
 
-    type: Literal["bytes", "int64", "float", "mixed"]
+    type: ListType
+    """Of the stored list; `none` for a feature list without a value."""
     shape: tuple[int | None, ...]
-    """Of the array where `dtype` is set, else of the list: empty for one value. None where it varies."""
+    """Of the array, of the steps and their values, or of the list: empty for one value. None if it varies."""
     dtype: str | None = None
-    """Set if the feature is one bytes value that holds a raw array."""
+    """Set if the feature holds an array: raw in one bytes value, or flat in a list."""
     unit: str = ""
     optional: bool = False
     """Whether some records lack it."""
+    holds: Holds | None = None
+    """An `image` is a JPEG or PNG file, and `steps` are a feature list. The oldest manifests do not say."""
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether no one type and rank fit every record."""
+        return "mixed" in (self.type, self.holds)
 
     def merged(self, other: "FeatureLayout | None") -> "FeatureLayout":
         """The layout that covers both; `other` is None for records without the feature."""
         if other is None:
             return self.model_copy(update={"optional": True})
-        alike = (self.dtype, len(self.shape)) == (other.dtype, len(other.shape))
-        sides = zip(self.shape, other.shape, strict=False)
+        ours, theirs, holds = self.shape, other.shape, self.holds
+        if holds == other.holds == "steps":  # Without a step, a feature list has no second side.
+            ours, theirs = ours + theirs[len(ours) :], theirs + ours[len(theirs) :]
+        alike = (self.dtype, len(ours)) == (other.dtype, len(theirs))
+        if holds != other.holds or (holds == "array" and not alike):
+            holds = "values" if {holds, other.holds} == {"values", "image"} else "mixed"
+        types = {self.type, other.type} - {"none"} or {self.type}
+        is_partly_steps = (self.holds == "steps") != (other.holds == "steps")
         return FeatureLayout(
-            type=self.type if self.type == other.type else "mixed",
-            shape=tuple(a if a == b else None for a, b in sides) if alike else (None,),
+            type="mixed" if len(types) > 1 or is_partly_steps else types.pop(),
+            shape=common_shape(ours, theirs) if alike and holds != "mixed" else (None,),
             dtype=self.dtype if alike else None,
             unit=self.unit,
             optional=self.optional or other.optional,
+            holds=holds,
         )
 
 
@@ -50,6 +71,11 @@ class Layout(BaseModel, frozen=True):
 
     kind: str = "empty"
     features: dict[str, FeatureLayout] = {}
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether it may be from one of the oldest manifests, which overlook feature lists."""
+        return not any(feature.holds for feature in self.features.values())
 
     def merged(self, other: "Layout") -> "Layout":
         """The layout that covers both sets of records."""
@@ -66,6 +92,88 @@ def merge_layouts(layouts: Iterable[Layout]) -> Layout:
     return reduce(Layout.merged, layouts, Layout())
 
 
+def common_shape(one: tuple[int | None, ...], other: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    """The shape that covers both. Where their ranks differ, it is flat."""
+    if len(one) != len(other):
+        return (None,)
+    return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
+
+
+def is_pyramid(features: Mapping[str, Any]) -> bool:
+    """Whether a record is StyleGAN's: one square image, of bytes or of floats, and its shape."""
+    if features.keys() != {"shape", "data"}:
+        return False
+    shape, data = features["shape"], features["data"]
+    if _form_of_list(shape)[:2] != ("int64", (3,)) or shape[1] != shape[2] or shape.min() < 1:
+        return False
+    size = math.prod(shape.tolist())
+    if isinstance(data, tuple):
+        return list(map(len, data)) == [size]
+    return isinstance(data, np.ndarray) and data.dtype.kind == "f" and len(data) == size
+
+
+_FeatureForm = tuple[ListType, tuple[int | None, ...], str | None, Holds]
+
+
+class Form(NamedTuple):
+    """The layout of one record, as a value that is cheap to make and to compare."""
+
+    kind: str
+    features: frozenset[tuple[str, _FeatureForm]] = frozenset()
+
+    @classmethod
+    def of(cls, features: Decoded, kind: str = "") -> "Form":
+        """Arrays are recognised, unless `kind` is one of `FORMATS`, whose converters describe their own."""
+        if kind in FORMATS:
+            return cls.of_lists(features, kind)
+        if is_pyramid(features):
+            dtype = "uint8" if isinstance(features["data"], tuple) else "float32"
+            return cls.of_lists(
+                features, "example", data=(dtype, tuple(np.ravel(features["shape"]).tolist()))
+            )
+        record = as_ours(features)
+        return cls.of_record(record, features) if record else cls.of_lists(features, "example")
+
+    @classmethod
+    def of_record(cls, record: Record, features: Mapping[str, Encodable | Steps]) -> "Form":
+        """For one of our records, and the features that store it."""
+        arrays = {key: ("float32", array.shape) for key, array in record.arrays().items()}
+        return cls.of_lists(features, record.kind, **arrays)
+
+    @classmethod
+    def of_lists(
+        cls, features: Mapping[str, Any], kind: str, /, **arrays: tuple[str, tuple[int, ...]]
+    ) -> "Form":
+        """For features of which only the named `arrays`, and those that describe themselves, are arrays."""
+        forms = dict(zip(features, map(_form_of_list, features.values()), strict=True))
+        for key, (dtype, shape) in (described_arrays(features) | arrays).items():
+            forms[key] = forms[key][0], shape, dtype, "array"
+        return cls(kind, frozenset(forms.items()))
+
+
+@lru_cache(maxsize=256)
+def layout_of(form: Form) -> Layout:
+    """The layout of records that all have one form."""
+    declared = KINDS[form.kind].features().values() if form.kind in KINDS else ()
+    units = {key: feature.unit for feature in declared for key in (feature.key, *feature.aliases)}
+    features = {
+        key: FeatureLayout(type=list_type, shape=shape, dtype=dtype, unit=units.get(key, ""), holds=holds)
+        for key, (list_type, shape, dtype, holds) in sorted(form.features)
+    }
+    return Layout(kind=form.kind, features=features)
+
+
+def as_ours(features: Mapping[str, Any], data: bytes = b"") -> Record | None:
+    """The record that the features make, if any. Other people's Examples may share some of our names."""
+    if not (kind := kind_of(features)):
+        return None
+    context = {key: values for key, values in features.items() if not isinstance(values, list)}
+    try:
+        return kind.from_features(context, data)
+    except InputError:
+        return None
+
+
 class LayoutSurvey:
     """Finds the layout of the records that it is shown, at little cost while they are alike.
 
@@ -74,56 +182,46 @@ class LayoutSurvey:
 
     def __init__(self, kind: str = "") -> None:
         self.layout = Layout()
-        self._format = kind if kind in FORMATS else ""
+        self._kind = kind if kind in FORMATS else "example"
         self._latest: object = None
-        self._forms: LRUCache[Hashable, bool] = LRUCache(256)
+        self._forms: LRUCache[Form, bool] = LRUCache(256)
 
     def add(self, record: Record | RawRecord | Features) -> None:
         """Widens the layout to cover a record, or the features of an Example."""
         if isinstance(record, Record):
-            if (form := record.form()) != self._latest:
-                self._latest = form
-                self._add(record, record.stored_features())
+            if (outline := record.form()) != self._latest:
+                self._latest = outline
+                self._add(Form.of_record(record, record.stored_features()))
         elif isinstance(record, RawRecord):
-            self._add(*_inspect(record, as_ours=not self._format))
+            try:
+                self._add(Form.of(decode_features(record.data), self._kind))
+            except InputError:
+                self._add(Form("bytes"))
         else:
-            self._add(None, record)
+            self._add(Form.of_lists(record, self._kind))
 
-    def _add(self, parsed: Record | None, features: Mapping[str, Encodable]) -> None:
-        arrays = {key: array.shape for key, array in parsed.arrays().items()} if parsed else {}
-        lists = tuple(zip(features, map(_list_of, features.values()), strict=True))
-        kind = parsed.kind if parsed else (self._format or "example") if features else "bytes"
-        if (form := (kind, tuple(arrays.values()), frozenset(lists))) in self._forms:
-            return
-        self._forms[form] = True
-        declared = parsed.features().values() if parsed else ()
-        units = {key: feature.unit for feature in declared for key in (feature.key, *feature.aliases)}
-        described = {
-            key: FeatureLayout(
-                type=list_type,
-                shape=arrays.get(key, () if length == 1 else (length,)),
-                dtype="float32" if key in arrays else None,
-                unit=units.get(key, ""),
-            )
-            for key, (list_type, length) in sorted(lists)
-        }
-        self.layout = self.layout.merged(Layout(kind=kind, features=described))
+    def _add(self, form: Form) -> None:
+        if form not in self._forms:
+            self._forms[form] = True
+            self.layout = self.layout.merged(layout_of(form))
 
 
-def _inspect(record: RawRecord, as_ours: bool) -> tuple[Record | None, Mapping[str, Encodable]]:
-    """The record as one of our kinds, and the features that are stored, as far as it parses."""
-    features = {}
-    try:
-        features = decode_example(record.data)
-        kind = kind_of(features) if as_ours else None
-        return kind.from_features(features, record.data) if kind else None, features
-    except InputError:
-        return None, features
-
-
-def _list_of(values: Encodable) -> tuple[Literal["bytes", "int64", "float"], int]:
+def _form_of_list(values: Encodable | Steps) -> _FeatureForm:
     if isinstance(values, tuple):
-        return "bytes", len(values)
+        return "bytes", _shape_of(values), None, "image" if is_image(values) else "values"
     if isinstance(values, np.ndarray):
-        return "float" if values.dtype.kind == "f" else "int64", len(values)
-    return "float" if isinstance(values, float) else "int64", 1
+        return "float" if values.dtype.kind == "f" else "int64", _shape_of(values), None, "values"
+    if isinstance(values, list):
+        return _form_of_steps(values)
+    return "float" if isinstance(values, float) else "int64", (), None, "values"
+
+
+def _form_of_steps(steps: Steps) -> _FeatureForm:
+    types: set[ListType] = {_form_of_list(step)[0] for step in steps if len(step)} or {"none"}
+    widths = set(map(len, steps))
+    shape = (len(steps), *(widths if len(widths) < 2 else [None]))
+    return types.pop() if len(types) == 1 else "mixed", shape, None, "steps"
+
+
+def _shape_of(values: tuple[Any, ...] | np.ndarray) -> tuple[int, ...]:
+    return () if len(values) == 1 else (len(values),)

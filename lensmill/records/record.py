@@ -12,7 +12,8 @@ import numpy as np
 
 from lensmill.arrays import Image, as_float32, sealed
 from lensmill.errors import InputError
-from lensmill.records.example import Encodable, Values, as_values, decode_example, encode_example
+from lensmill.records.example import Encodable, Values, as_values, decode_example, encode_example, is_image
+from lensmill.records.extras import as_extras, restored_extras, stored_extras
 from lensmill.records.features import Feature, Side
 from lensmill.records.slots import Slot
 
@@ -30,7 +31,7 @@ class Record:
     """The features whose presence says that an Example is of this kind."""
 
     extras: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """Features that lensmill does not know, by key. Numbers, text and lists of them may be added."""
+    """Features that lensmill does not know, by key. Numbers, text, lists of them and arrays may be added."""
     slot: Slot | None = field(default=None, repr=False)
     """The record's place in a planned dataset. It is neither stored nor compared."""
     _sizes: dict[str, int] = field(init=False, repr=False)
@@ -51,7 +52,7 @@ class Record:
                 values[name] = as_float32(value) if feature.type == "float" else operator.index(value)
         if self.extras and (taken := self.keys().intersection(self.extras)):
             raise InputError(f"{min(taken)!r} is a feature of {self.kind} records, so it cannot be an extra")
-        values["extras"] = MappingProxyType({key: as_values(each) for key, each in self.extras.items()})
+        values["extras"] = MappingProxyType(as_extras(self.extras))
 
     @classmethod
     @cache
@@ -97,7 +98,10 @@ class Record:
         held = (
             self._parsed_from[1].keys() if self._parsed_from else [values[n] is None for n in self.features()]
         )
-        extras = [(key, len(each), getattr(each, "dtype", "")) for key, each in self.extras.items()]
+        extras = [
+            (key, len(each), is_image(each)) if isinstance(each, tuple) else (key, each.shape, each.dtype)
+            for key, each in self.extras.items()
+        ]
         return type(self), self._sizes, held, repr(extras)
 
     def to_bytes(self) -> bytes:
@@ -109,7 +113,7 @@ class Record:
         return self._parsed_from[1] if self._parsed_from else self._to_features()
 
     def _to_features(self) -> dict[str, Encodable]:
-        stored: dict[str, Encodable] = {**self.extras, **self._sizes}
+        stored: dict[str, Encodable] = {**stored_extras(self.extras), **self._sizes}
         for name, feature in self.features().items():
             if (value := getattr(self, name)) is not None:
                 if feature.type == "array":
@@ -134,7 +138,7 @@ class Record:
                 values[name] = _from_buffer(value, feature, stored) if feature.type == "array" else value
             else:
                 values[name] = None
-        extras = {key: stored[key] for key in sorted(stored.keys() - cls.keys())}
+        extras = restored_extras({key: stored[key] for key in sorted(stored.keys() - cls.keys())})
         record = cls(**cls._without_placeholders(values), extras=extras)
         vars(record)["_parsed_from"] = data, stored
         return record

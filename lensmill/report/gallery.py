@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image as Picture
 
 from lensmill.arrays import Image
-from lensmill.load.for_numpy import Example
+from lensmill.load.decoder import Example
+from lensmill.load.uniform import pieces
 from lensmill.optics.deflection import deflect
 from lensmill.pictures import Tile, light_tile, mass_tile, sky_tile
 from lensmill.records.kinds import Lens
@@ -18,6 +19,7 @@ from lensmill.records.survey import SurveyImage
 
 _SIDE = 192
 _LABELS = ("image/class/text", "image/object/class/text", "image/filename", "label", "kappa id", "galaxy id")
+_OF_A_SURVEY = {"is lens", "image", "variance", "zero point", "signal to noise", "flux magnification"}
 
 
 class Card(NamedTuple):
@@ -29,7 +31,7 @@ class Card(NamedTuple):
 
 def card_of(example: Example, deflection: Image | None = None) -> Card:
     """For a record of any kind. `deflection` is a survey example's, in the units of its own cells."""
-    if "is lens" in example:
+    if example.keys() >= _OF_A_SURVEY and np.ndim(example["image"]) == 3:
         tiles = {"image": sky_tile(example["image"], example["variance"], example["zero point"])}
         if deflection is not None:
             kappa = (np.gradient(deflection[0], axis=1) + np.gradient(deflection[1], axis=0)) / 2
@@ -88,11 +90,12 @@ def _tile(key: str, image: Any) -> Tile | None:
 
 
 def _caption(example: Mapping[str, Any]) -> str:
-    if "Einstein radius" in example and "noise rms" in example:
+    if all(isinstance(example.get(key), np.floating) for key in ("Einstein radius", "noise rms")):
         return f"radius {example['Einstein radius']:.2f}″, noise {example['noise rms']:.3f}"
     for key in _LABELS:
         if isinstance(value := example.get(key), bytes | list):
-            names = dict.fromkeys([value] if isinstance(value, bytes) else value)
+            texts = (piece for piece in pieces(value) if piece.dtype == object)
+            names = dict.fromkeys(name for piece in texts for name in piece.flat)
             return ", ".join(name.decode(errors="replace") for name in names)[:80]
         if value is not None and not value.shape:
             return f"{key} {value}"

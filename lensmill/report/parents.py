@@ -46,10 +46,9 @@ def census_of(part: Part, sample: Sequence[Example]) -> Census:
     if part.manifest and TRUTH_FILE in part.manifest.files:
         _read_truth(storage.join(part.path, TRUTH_FILE), census)
         return census
-    keys = [key for key, value in sample[0].items() if getattr(value, "shape", None) == ()] if sample else []
-    columns = {
-        key.replace(" ", "_"): [each[key].item() if key in each else None for each in sample] for key in keys
-    }
+    rows = [{k: v.item() for k, v in each.items() if getattr(v, "shape", None) == ()} for each in sample]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    columns = {key.replace(" ", "_"): [row.get(key) for row in rows] for key in keys}
     if sample and sample[0].keys() >= SurveyImage.marks:
         columns = _without_placeholders(columns)
     census.columns = columns

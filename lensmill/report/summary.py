@@ -1,25 +1,24 @@
 """What any TFRecords hold: counts from the manifest or the files, and ranges from a bounded sample."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST, Manifest
 from lensmill.datasets.reader import DataFile, Dataset, dataset_folders
-from lensmill.errors import InputError
-from lensmill.load.fields import is_pyramid
-from lensmill.load.for_numpy import Example, read_share
+from lensmill.load.decoder import Example
+from lensmill.load.fields import TEXT
+from lensmill.load.for_numpy import read_share
+from lensmill.load.layouts import listed_layout, scanned
 from lensmill.load.options import Reading
-from lensmill.load.stored import Share, Stored
-from lensmill.records.example import decode_example
-from lensmill.records.kinds import KINDS
-from lensmill.records.layout import LayoutSurvey
-from lensmill.records.slots import RawRecord
+from lensmill.load.stored import Share, Stored, levels_of
+from lensmill.load.uniform import pieces, shape_of
+from lensmill.records.layout import Layout, common_shape
 
 MIXED = "mixed"
 """The kind of files that do not agree on one."""
@@ -43,15 +42,8 @@ class Part:
         return Stored.open(self.path, Reading.parse(self.options | options))
 
     def sample(self, size: int) -> Iterator[Example]:
-        """The first records of a few files, from the first to the last; fewer if they are large."""
-        stored = self.open()
-        files = spread(stored.files, _SAMPLED_FILES)
-        for number, file in enumerate(files):
-            budget = _SAMPLE_BYTES // len(files)
-            for example in islice(read_share(stored, Share(file)), len(range(number, size, len(files)))):
-                yield example
-                if (budget := budget - sum(getattr(value, "nbytes", 0) for value in example.values())) < 0:
-                    break
+        """Some of its records; see `sample_of`."""
+        return sample_of(self.open(), size)
 
 
 @dataclass
@@ -69,17 +61,17 @@ class FeatureSummary:
 
     def add(self, value: Any) -> None:
         """Widens the summary to cover one record's value."""
+        shape = shape_of(value)
+        self.shape = [*(common_shape(tuple(self.shape), shape) if self.present else shape)]
         self.present += 1
-        shape = _shape_of(value)
-        is_alike = len(shape) == len(self.shape)
-        self.shape = (
-            [a if a == b else None for a, b in zip(self.shape, shape, strict=True)] if is_alike else [None]
-        )
-        if isinstance(value, bytes | list):
-            texts = [value] if isinstance(value, bytes) else np.array(value, object).ravel().tolist()
-            self.example = self.example or (_text_of(texts[0]) if texts else None)
-            return
-        numbers = np.abs(value) if np.iscomplexobj(value) else np.asarray(value)
+        for piece in pieces(value):
+            self.dtype = self.dtype or piece.dtype.name
+            if piece.dtype != object:
+                self._add_numbers(np.abs(piece) if np.iscomplexobj(piece) else piece)
+            elif piece.size:
+                self.example = self.example or _text_of(piece.flat[0])
+
+    def _add_numbers(self, numbers: NDArray[Any]) -> None:
         finite = numbers[np.isfinite(numbers)]
         self.not_finite += numbers.size - finite.size
         if finite.size:
@@ -115,95 +107,72 @@ def spread(items: Sequence[Any], most: int) -> list[Any]:
 
 
 def parts_at(path: str) -> list[Part]:
-    """The splits of a folder, each divided into its folds or levels."""
-    parts = []
-    for folder in dataset_folders(path):
+    """The splits of a folder, each divided into its folds or levels. No two have the same name."""
+    parts, folders = [], dataset_folders(path)
+    for folder in folders:
         name = storage.name_of(folder) if folder != path else ""
+        prefix = f"{name}/" if len(folders) > 1 else ""
         manifest, files = Manifest.read(storage.join(folder, MANIFEST)), Dataset.open(folder).files
         if manifest and manifest.parts:
             for part, names in manifest.parts.items():
                 own = [file for file in files if storage.name_of(file.path) in names]
-                parts.append(Part(part, folder, own, manifest, {"split": part}))
-        elif levels := {} if manifest else _levels(files):
-            parts += (
-                Part(f"r{side.bit_length() - 1:02d}", folder, own, None, {"resolution": side})
-                for side, own in levels.items()
-            )
+                parts.append(Part(prefix + part, folder, own, manifest, {"split": part}))
+        elif levels := levels_of(files) if not manifest or manifest.kind == "example" else {}:
+            for side, own in levels.items():
+                level = f"r{side.bit_length() - 1:02d}" if side.bit_count() == 1 else f"side{side}"
+                parts.append(Part(prefix + level, folder, own, manifest, {"resolution": side}))
         else:
             parts.append(Part(name or (manifest.split if manifest else ""), folder, files, manifest))
     return parts
 
 
 def summarise(part: Part, size: int) -> Summary:
-    """Without a manifest, every file is read through to count its records."""
-    dataset, manifest = Dataset(tuple(part.files), {}).counted(), part.manifest
+    """Without a manifest, every file is read through to count its records and to find their features."""
+    manifest, files = part.manifest, [file for file in part.files if file.count != 0]
+    listed = listed_layout(manifest, files[0]) if files else Layout()
+    layout, count = (listed, sum(file.count or 0 for file in files)) if listed else scanned(files)
     sizes = storage.stat_all(file.path for file in part.files)
     summary = Summary(
         name=part.name,
         path=part.path,
-        kind=manifest.kind
-        if manifest
-        else "pyramid"
-        if "resolution" in part.options
-        else _kind_of(part.files),
-        count=dataset.count or 0,
+        kind=manifest.kind if manifest else "pyramid" if "resolution" in part.options else layout.kind,
+        count=count,
         files=len(part.files),
         bytes=sum(entry.size for entry in sizes.values()),
-        compression_type=manifest.compression_type if manifest else dataset.compression(),
+        compression_type=manifest.compression_type if manifest else Dataset(tuple(files), {}).compression(),
         has_manifest=manifest is not None,
         rejected=manifest.rejected if manifest else {},
     )
-    units = (
-        {key: each.unit for key, each in manifest.features.items()} if manifest else _units_of(summary.kind)
-    )
-    for example in part.sample(size) if summary.count and summary.kind != "bytes" else ():
+    if not count or layout.kind == "bytes":
+        return summary
+    stored = part.open().with_layout(layout)
+    units = {key: feature.unit for key, feature in layout.features.items()}
+    for name, known in stored.fields.items():
+        summary.features[name] = FeatureSummary(
+            _name_of(known.dtype), [*known.static_shape], units[known.key]
+        )
+    for example in sample_of(stored, size):
         summary.sampled += 1
-        for key, value in example.items():
-            if key not in summary.features:
-                dtype = "bytes" if isinstance(value, bytes | list) else value.dtype.name
-                summary.features[key] = FeatureSummary(dtype, [*_shape_of(value)], units.get(key, ""))
-            summary.features[key].add(value)
+        for name, value in example.items():
+            summary.features.setdefault(name, FeatureSummary("", [])).add(value)
     return summary
 
 
-def _levels(files: Sequence[DataFile]) -> dict[int, list[DataFile]]:
-    """The files of StyleGAN's records by their side; nothing for other records."""
-    levels = defaultdict(list)
-    for file in files:
-        if (data := next(file.records(), None)) is None:
-            continue
-        try:
-            features = decode_example(data)
-        except InputError:
-            return {}
-        if not is_pyramid(features):
-            return {}
-        levels[int(features["shape"][-1])].append(file)
-    return levels
+def sample_of(stored: Stored, size: int) -> Iterator[Example]:
+    """The first records of a few files, from the first to the last; fewer if they are large."""
+    files = spread(stored.files, _SAMPLED_FILES)
+    for number, file in enumerate(files):
+        budget = _SAMPLE_BYTES // len(files)
+        for example in islice(read_share(stored, Share(file)), len(range(number, size, len(files)))):
+            yield example
+            if (
+                budget := budget - sum(piece.nbytes for each in example.values() for piece in pieces(each))
+            ) < 0:
+                break
 
 
-def _kind_of(files: Sequence[DataFile]) -> str:
-    """By the first record of each sampled file."""
-    kinds = set()
-    for file in spread(files, _SAMPLED_FILES):
-        for data in islice(file.records(), 1):
-            (survey := LayoutSurvey()).add(RawRecord(data))
-            kinds.add(survey.layout.kind)
-    return MIXED if len(kinds) > 1 else next(iter(kinds), LayoutSurvey().layout.kind)
-
-
-def _units_of(kind: str) -> dict[str, str]:
-    return {each.key: each.unit for each in KINDS[kind].features().values()} if kind in KINDS else {}
-
-
-def _shape_of(value: Any) -> tuple[int, ...]:
-    return (
-        ()
-        if isinstance(value, bytes)
-        else np.array(value, object).shape
-        if isinstance(value, list)
-        else value.shape
-    )
+def _name_of(dtype: str) -> str:
+    return "bytes" if dtype == TEXT else dtype
 
 
 def _text_of(value: bytes) -> str:

@@ -1,0 +1,121 @@
+"""From a record's bytes to a dictionary of NumPy arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from lensmill.converters.images import decoded_rgb
+from lensmill.datasets.manifest import ArrayLayout
+from lensmill.errors import InputError
+from lensmill.load.fields import MIXED, TEXT, Field, fields_of
+from lensmill.records.example import Values, decode_example, is_image
+from lensmill.records.features import Side
+from lensmill.records.layout import FeatureLayout, Form, Layout, layout_of
+from lensmill.records.sequences import Steps, decode_features
+
+Example = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    """Gives every feature of a record: as `layout` has it where that fits, else as the record holds it."""
+
+    layout: Layout
+    is_complete: bool
+    """Whether the layout covers all the records, and not only some."""
+    arrays: Mapping[str, ArrayLayout] = field(default_factory=dict)
+    decode_images: bool = True
+    keys: tuple[str, ...] | None = None
+    """The features to give; all if None."""
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """The fields that the layout knows, by name."""
+        return self._chosen(self.layout)
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether `fields` says all about every record."""
+        return self.is_complete and not any(each.is_irregular for each in self.fields.values())
+
+    def decode(self, data: bytes) -> Example:
+        """One record."""
+        if self.is_regular:
+            return shaped(self.fields, decode_example(data))
+        features = decode_features(data)
+        return shaped(_fields_for(self, Form.of(features, self.layout.kind)), features)
+
+    def _chosen(self, layout: Layout) -> dict[str, Field]:
+        fields = fields_of(layout, self.arrays, self.decode_images)
+        if self.keys is None:
+            return fields
+        names = {each.key: name for name, each in fields.items()}
+        return {names[key]: fields[names[key]] for key in self.keys if key in names}
+
+
+@lru_cache(maxsize=256)
+def _fields_for(decoder: Decoder, form: Form) -> dict[str, Field]:
+    own, known = layout_of(form), decoder.layout.features
+    features = {key: _in_context(each, known.get(key)) for key, each in own.features.items()}
+    absent = {key: each for key, each in known.items() if key not in features}
+    fields = decoder._chosen(Layout(kind=own.kind, features=features | absent))
+    return {name: each for name, each in fields.items() if each.key in features}
+
+
+def _in_context(own: FeatureLayout, known: FeatureLayout | None) -> FeatureLayout:
+    """One record's feature: of its own type, and of the other records' rank where it can be."""
+    both = own.merged(known)
+    if own.holds == "steps" and both.is_mixed:
+        return own.model_copy(update={"shape": (None, None)})
+    if both.holds in ("array", "mixed"):
+        return own.model_copy(update={"optional": True})
+    return both.model_copy(update={"type": own.type}) if both.is_mixed else both
+
+
+def shaped(fields: Mapping[str, Field], features: Mapping[str, Any]) -> Example:
+    """The value of each field that the features hold."""
+    return {
+        name: _steps(each, features[each.key]) if each.is_steps else _value(each, features)
+        for name, each in fields.items()
+        if each.source in features
+    }
+
+
+def _value(field: Field, features: Mapping[str, Values]) -> Any:
+    values: Any = features[field.source]
+    if field.is_image:
+        if not is_image(values):  # Pillow knows formats that it hands to other programs.
+            raise InputError(f"{field.key!r} is no JPEG or PNG, as in other records; set decode_images=False")
+        return decoded_rgb(field.key, values[0])
+    if field.dtype == TEXT and len(field.shape) < 2:
+        return values[0] if not field.shape and len(values) == 1 else list(values)
+    if missing := [key for key in field.sides if not len(features.get(key, ()))]:
+        raise InputError(f"it lacks {missing[0]!r}, which gives the shape of {field.key!r} in other records")
+    sizes = {key: int(features[key][0]) for key in field.sides}
+    shape = [
+        side.length(sizes) if isinstance(side, Side) else -1 if side is None else side for side in field.shape
+    ]
+    try:
+        if field.dtype == TEXT:
+            return np.array(values, object).reshape(shape).tolist()
+        if field.is_raw:
+            values = np.frombuffer(bytearray(values[0]), np.dtype(field.dtype).newbyteorder("<"))
+        return np.asarray(values, field.dtype).reshape(shape)[()]
+    except (ValueError, TypeError, IndexError):
+        raise InputError(
+            f"{field.key!r} is no {field.dtype} array of the shape {shape}, as in other records"
+        ) from None
+
+
+def _steps(field: Field, steps: Steps) -> Any:
+    """An array with a row for each step; a list of the steps where they differ in length or type."""
+    if field.is_ragged:
+        empty = [] if field.dtype in (TEXT, MIXED) else np.zeros(0, field.dtype)
+        return [empty if not len(step) else list(step) if isinstance(step, tuple) else step for step in steps]
+    shape = (len(steps), *field.static_shape[1:])
+    if field.dtype == TEXT:
+        return np.array(steps, object).reshape(shape).tolist()
+    return np.array(steps, field.dtype).reshape(shape)

@@ -1,0 +1,69 @@
+"""An exported HDF5 group as FITS extensions."""
+
+import io
+from typing import Any
+
+import h5py
+import numpy as np
+
+from lensmill.errors import InputError
+
+_FITS_BLOCK = 2880
+_FITS_TYPES = {"u1": 8, "i2": 16, "i4": 32, "i8": 64, "f4": -32, "f8": -64}
+
+
+def write_fits(file: io.RawIOBase, group: h5py.Group, part: str, block_bytes: int) -> None:
+    """An image extension for each array, then a table of the numbers and text."""
+    from astropy.io import fits
+    from astropy.table import Table
+
+    if not file.tell():
+        file.write(fits.PrimaryHDU().header.tostring().encode())
+    columns = {}
+    for name, array in group.items():
+        if h5py.check_string_dtype(array.dtype):
+            columns[_ascii(name)] = [_ascii(text) for text in array.asstr()[:]]
+        elif array.dtype.kind not in "biuf" or array.dtype == np.uint64:
+            raise InputError(
+                f"{name!r} holds {array.dtype}, which FITS cannot; export to .h5, or choose features"
+            )
+        elif array.ndim == 1:
+            columns[_ascii(name)] = array[:].astype(_fits_type(array.dtype))
+        else:
+            _write_image(file, array, _ascii(f"{part}/{name}".lstrip("/")), block_bytes)
+    if columns:
+        table = fits.BinTableHDU(Table(columns), name=_ascii(f"{part}/table".lstrip("/")))
+        fits.HDUList([fits.PrimaryHDU(), table]).writeto(content := io.BytesIO())
+        file.write(content.getvalue()[_FITS_BLOCK:])
+
+
+def _write_image(file: io.RawIOBase, array: h5py.Dataset, name: str, block_bytes: int) -> None:
+    from astropy.io import fits
+
+    dtype = _fits_type(array.dtype)
+    axes = {f"NAXIS{number}": side for number, side in enumerate(array.shape[::-1], start=1)}
+    cards = {
+        "XTENSION": "IMAGE",
+        "BITPIX": _FITS_TYPES[dtype],
+        "NAXIS": array.ndim,
+        **axes,
+        "PCOUNT": 0,
+        "GCOUNT": 1,
+    }
+    file.write(
+        fits.Header(cards | {"EXTNAME": name.upper(), "BUNIT": array.attrs.get("unit", "")})
+        .tostring()
+        .encode()
+    )
+    step = max(block_bytes * len(array) // max(array.nbytes, 1), 1)
+    for start in range(0, len(array), step):
+        file.write(array[start : start + step].astype(f">{dtype}").tobytes())
+    file.write(bytes(-file.tell() % _FITS_BLOCK))
+
+
+def _fits_type(dtype: np.dtype[Any]) -> str:
+    return next(name for name in _FITS_TYPES if np.can_cast(dtype, name))
+
+
+def _ascii(text: str) -> str:
+    return text.encode("unicode_escape").decode() if not (text.isascii() and text.isprintable()) else text

@@ -1,0 +1,172 @@
+"""One split as an HDF5 group: an array for each feature, with a row for each record."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from lensmill.load.decoder import Example
+from lensmill.load.fields import TEXT, Field
+from lensmill.load.stored import Share, Stored
+from lensmill.load.uniform import uniform_examples, uniform_fields
+
+_SHAPE, _LENGTHS, _PRESENT = ".shape", ".lengths", ".present"
+_REWRITTEN_ROWS = 4096
+
+
+class Column(NamedTuple):
+    """A feature, and the name of its array."""
+
+    feature: str
+    name: str
+    field: Field
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether every record has it in one shape."""
+        return not self.field.optional and None not in self.field.static_shape
+
+    @property
+    def is_renamed(self) -> bool:
+        """Whether its usual name was taken."""
+        return self.name != _usual_name(self.feature)
+
+    @property
+    def names(self) -> list[str]:
+        """Of its array, and of those beside it."""
+        is_flattened = not self.is_regular and self.field.dtype != TEXT and len(self.field.shape) > 1
+        beside = [_LENGTHS if self.field.is_ragged else _SHAPE] * is_flattened + [
+            _PRESENT
+        ] * self.field.optional
+        return [self.name + suffix for suffix in ("", *beside)]
+
+
+def columns_of(stored: Stored, for_fits: bool) -> list[Column]:
+    """A column for each feature. Where two would share a name, one gets `~2`. FITS ignores letter case."""
+    fold = (lambda name: name.upper().rstrip()) if for_fits else str
+    fields, columns, taken = uniform_fields(stored), [], {"", "."}
+    for feature in sorted(fields, key=lambda each: (each != _usual_name(each), each)):
+        usual, field = _usual_name(feature), fields[feature]
+        reserved = {"TABLE"} if for_fits and field.shape else set()
+        for name in chain([usual], (f"{usual}~{number}" for number in count(2))):
+            column = Column(feature, name, field)
+            if (taken | reserved).isdisjoint(names := set(map(fold, column.names))):
+                break
+        columns.append(column)
+        taken |= names
+    return columns
+
+
+def _usual_name(feature: str) -> str:
+    return feature.replace("/", ".")
+
+
+def write_group(
+    group: h5py.Group, stored: Stored, columns: Sequence[Column], block_bytes: int
+) -> Iterator[int]:
+    """Writes the records a block at a time, and yields how many were in each."""
+    if manifest := stored.manifest:
+        group.attrs.update(
+            kind=manifest.kind, settings=json.dumps(manifest.settings), versions=json.dumps(manifest.versions)
+        )
+    for block in _blocks(stored, columns, block_bytes):
+        for column in columns:
+            _append_column(group, column, [example.get(column.feature) for example in block])
+        yield len(block)
+    for column in columns:
+        group[column.name].attrs["feature"] = column.feature
+        if (feature := stored.decoder.layout.features.get(column.field.key)) and feature.unit:
+            group[column.name].attrs["unit"] = feature.unit
+
+
+def _blocks(stored: Stored, columns: Sequence[Column], block_bytes: int) -> Iterator[list[Example]]:
+    fields = {column.feature: column.field for column in columns}
+    block, size = [], 0
+    for example in (each for file in stored.files for each in uniform_examples(stored, Share(file), fields)):
+        block.append(example)
+        size += 200 + sum(map(_size_of, example.values()))
+        if size >= block_bytes:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+def _size_of(value: Any) -> int:
+    if isinstance(value, list):
+        return sum(map(_size_of, value))
+    return 200 + value.nbytes + (sum(map(len, value.flat)) if value.dtype == object else 0)
+
+
+def _append_column(group: h5py.Group, column: Column, values: Sequence[Any]) -> None:
+    """A value that is missing is None. What varies in size is flat, beside its shapes."""
+    name, field = column.name, column.field
+    if field.optional:
+        _append(group, name + _PRESENT, np.array([each is not None for each in values]))
+    if field.dtype == TEXT and field.shape:
+        lists = (each.ravel() if not field.is_steps and each is not None else each for each in values)
+        _append(group, name, np.array([json.dumps(_texts(each)) for each in lists], h5py.string_dtype()))
+    elif field.dtype == TEXT:
+        _append_bytes(group, name, [b"" if each is None else each.item() for each in values])
+    elif column.is_regular:
+        _append(group, name, np.array(values))
+    elif field.is_ragged:
+        steps = [each or [] for each in values]
+        flat = [np.concatenate([np.zeros(0, field.dtype), *each]) for each in steps]
+        _append_ragged(group, name, flat, field.dtype)
+        _append_ragged(group, name + _LENGTHS, [list(map(len, each)) for each in steps], "int64")
+    else:
+        _append_ragged(group, name, [() if each is None else each for each in values], field.dtype)
+        if (rank := len(field.shape)) > 1:
+            _append(group, name + _SHAPE, np.array([[0] * rank if e is None else e.shape for e in values]))
+
+
+def _texts(value: Any) -> Any:
+    """Bytes that are no UTF-8 become the code points from which `surrogateescape` gets them back."""
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return [] if value is None else list(map(_texts, value))
+
+
+def _append(group: h5py.Group, name: str, rows: NDArray[Any]) -> None:
+    if name not in group:
+        sides = rows.shape[1:]
+        chunks = (max(2**16 // max(rows[:1].nbytes, 1), 1), *(max(side, 1) for side in sides))
+        group.create_dataset(
+            name, (0, *sides), rows.dtype, maxshape=(None, *(side or None for side in sides)), chunks=chunks
+        )
+    start = len(array := group[name])
+    array.resize(start + len(rows), axis=0)
+    if rows.size:
+        array.write_direct(np.ascontiguousarray(rows), dest_sel=np.s_[start:])
+
+
+def _append_ragged(group: h5py.Group, name: str, values: Sequence[Any], dtype: str) -> None:
+    rows = np.empty(len(values), h5py.vlen_dtype(np.dtype(dtype)))
+    for number, value in enumerate(values):
+        rows[number] = np.asarray(value, dtype).ravel()
+    _append(group, name, rows)
+
+
+def _append_bytes(group: h5py.Group, name: str, values: Sequence[bytes]) -> None:
+    """As strings while all are text. HDF5's strings cannot hold other bytes, so then all become `uint8`."""
+    has_strings = name in group and h5py.check_string_dtype(group[name].dtype)
+    if (has_strings or name not in group) and all(map(_is_text, values)):
+        return _append(group, name, np.array(values, h5py.string_dtype()))
+    if has_strings:
+        strings = group.pop(name)
+        for start in range(0, len(strings), _REWRITTEN_ROWS):
+            _append_raw(group, name, strings[start : start + _REWRITTEN_ROWS])
+    _append_raw(group, name, values)
+
+
+def _append_raw(group: h5py.Group, name: str, values: Sequence[bytes]) -> None:
+    _append_ragged(group, name, [np.frombuffer(value, np.uint8) for value in values], "uint8")
+
+
+def _is_text(value: bytes) -> bool:
+    return b"\0" not in value and value.decode(errors="ignore").encode() == value

@@ -1,0 +1,70 @@
+"""Records as Arrow record batches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from lensmill.datasets.manifest import Manifest
+from lensmill.datasets.reader import DataFile
+from lensmill.load.decoder import Decoder
+from lensmill.load.fields import TEXT, Field
+from lensmill.load.layouts import is_complete, scanned
+from lensmill.load.stored import Stored
+from lensmill.load.uniform import uniform, uniform_fields
+from lensmill.records.layout import Layout
+from lensmill.records.schema import schema_of
+
+
+@dataclass(frozen=True)
+class BatchDecoder:
+    """TFX's columns for the features of a schema, and further ones for the `fields` that it leaves out."""
+
+    layout: Layout
+    fields: dict[str, Field]
+    decoder: Decoder
+
+    @classmethod
+    def of(cls, manifest: Manifest, files: Sequence[DataFile]) -> Self:
+        """For all the records of a dataset."""
+        layout = Layout(kind=manifest.kind, features=manifest.features)
+        layout = layout if is_complete(layout) else scanned(files).layout
+        described = {feature.name for feature in schema_of(layout).feature}
+        others = tuple(key for key in layout.features if key not in described)
+        decoder = Decoder(layout, is_complete=True, decode_images=False, keys=others)
+        return cls(layout, uniform_fields(Stored(files, decoder, manifest, is_pyramid=False)), decoder)
+
+    @property
+    def schema(self) -> schema_pb2.Schema:
+        """Of the first columns."""
+        return schema_of(self.layout)
+
+    def decode(self, records: list[bytes]) -> pa.RecordBatch:
+        """A row for each record, which is null where that lacks a feature."""
+        from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
+
+        batch = ExamplesToRecordBatchDecoder(self.schema.SerializeToString()).DecodeBatch(records)
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        examples = [uniform(self.decoder.decode(record), self.fields) for record in records]
+        for name, field in self.fields.items():
+            cells = [_cell(example[name], field) if name in example else None for example in examples]
+            columns[name] = pa.array(cells, _type_of(field))
+        return pa.record_batch(columns)
+
+
+def _cell(value: Any, field: Field) -> list[Any]:
+    if not field.is_steps:
+        return value.ravel().tolist()
+    return (
+        [step.tolist() for step in value]
+        if field.is_ragged
+        else (value if value.ndim > 1 else value[:, None]).tolist()
+    )
+
+
+def _type_of(field: Field) -> pa.DataType:
+    """As in TFX, a feature is a list, and a feature list is a list of them."""
+    values = pa.large_list(pa.large_binary() if field.dtype == TEXT else pa.from_numpy_dtype(field.dtype))
+    return pa.large_list(values) if field.is_steps else values

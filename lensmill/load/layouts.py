@@ -1,0 +1,68 @@
+"""What some files hold: by their manifest's word, or by reading them."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+from lensmill.datasets.manifest import Manifest
+from lensmill.datasets.reader import DataFile
+from lensmill.records.kinds import KINDS
+from lensmill.records.layout import FORMATS, FeatureLayout, Layout, LayoutSurvey, merge_layouts
+from lensmill.records.slots import RawRecord
+
+
+class Scan(NamedTuple):
+    """The layout of the records that were read, and their number."""
+
+    layout: Layout
+    records: int
+
+
+def scanned(files: Sequence[DataFile], most: int | None = None) -> Scan:
+    """Reads every record, or the first `most` of each file."""
+
+    def scan(file: DataFile) -> Scan:
+        survey, records = LayoutSurvey(), 0
+        for data in islice(file.records(), most):
+            survey.add(RawRecord(data))
+            records += 1
+        return Scan(survey.layout, records)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        scans = list(pool.map(scan, files))
+    return Scan(merge_layouts(each.layout for each in scans), sum(each.records for each in scans))
+
+
+def listed_layout(manifest: Manifest | None, first: DataFile) -> Layout | None:
+    """The layout of a split or level whose first file is given, if the manifest tells all of it."""
+    if not manifest:
+        return None
+    if first.path.endswith(".npz"):
+        raw = FeatureLayout(type="bytes", shape=(), holds="values")
+        return Layout(kind=manifest.kind, features=dict.fromkeys(manifest.arrays, raw))
+    if manifest.kind == "pyramid":  # Each level has a shape of its own.
+        return scanned([first], 1).layout
+    layout = Layout(kind=manifest.kind, features=manifest.features)
+    if not is_complete(layout):
+        return None
+    return _updated(layout, scanned([first], 1).layout) if layout.is_dated else layout
+
+
+def is_complete(listed: Layout) -> bool:
+    """Whether a manifest's layout has every feature. The oldest can be trusted with our own records only."""
+    is_ours = listed.kind in (*KINDS, *FORMATS) and not any(
+        each.is_mixed for each in listed.features.values()
+    )
+    return is_ours or not listed.is_dated
+
+
+def _updated(dated: Layout, first: Layout) -> Layout:
+    """The oldest manifests do not say which features are images, so the first record does."""
+    images = {key for key, feature in first.features.items() if feature.holds == "image"}
+    features = {}
+    for key, feature in dated.features.items():
+        holds = "array" if feature.dtype else "image" if key in images and not feature.shape else "values"
+        features[key] = feature.model_copy(update={"holds": holds})
+    return Layout(kind=dated.kind, features=features)

@@ -1,0 +1,57 @@
+"""The feature lists of a `tf.train.SequenceExample`, which parsers of Examples pass over in silence."""
+
+from collections.abc import Iterator
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from lensmill.errors import InputError
+from lensmill.records.example import Values, decode_example, decode_lists
+
+Steps = list[Values]
+"""A feature list: the values of each step."""
+
+Decoded = dict[str, Values | Steps]
+
+_CONTEXT, _FEATURE_LISTS = 1, 2
+_ITEM = _KEY = 1
+_VALUE = 2
+_LENGTH_DELIMITED = 2
+
+
+def decode_features(data: bytes) -> Decoded:
+    """The features of an Example, or the context and the feature lists of a SequenceExample.
+
+    A feature list whose name is also in the context is called `NAME@steps`.
+    """
+    features: Decoded = dict(decode_example(data))
+    lists = dict(_feature_lists(data))
+    for key, steps in lists.items():
+        name = key
+        while name in features or (name != key and name in lists):
+            name += "@steps"
+        features[name] = steps
+    if not features and any(field.field_number not in (_CONTEXT, _FEATURE_LISTS) for field in _fields(data)):
+        raise InputError("not a tf.train.Example")
+    return features
+
+
+def _feature_lists(data: bytes) -> Iterator[tuple[str, Steps]]:
+    for lists in _members(data, _FEATURE_LISTS):
+        for entry in _members(lists, _ITEM):
+            key, steps = b"".join(_members(entry, _KEY)), b"".join(_members(entry, _VALUE))
+            yield key.decode(errors="backslashreplace"), decode_lists(_members(steps, _ITEM))
+
+
+def _members(message: bytes, number: int) -> list[bytes]:
+    fields = (field for field in _fields(message) if field.field_number == number)
+    return [field.data for field in fields if field.wire_type == _LENGTH_DELIMITED]
+
+
+def _fields(message: bytes) -> UnknownFieldSet:
+    """Protobuf's own classes for Examples come only with TensorFlow, so a message is read without one."""
+    try:
+        return UnknownFieldSet(Empty.FromString(message))
+    except DecodeError:
+        raise InputError("not a tf.train.Example or SequenceExample") from None
