@@ -28,7 +28,7 @@ _HASHED_BYTES = 256 * 2**20
 
 def _plain_name(name: str) -> str:
     """Refuses a name that leads out of its folder, since `--overwrite` removes what a manifest names."""
-    if "/" in name or name in ("", ".", ".."):
+    if "/" in name or "\0" in name or name in ("", ".", ".."):
         raise ValueError(f"{name!r} is not a file's name")
     return name
 

@@ -110,6 +110,7 @@ def _append_column(group: h5py.Group, column: Column, values: Sequence[Any]) -> 
     if field.dtype == TEXT and field.shape:
         lists = (each.ravel() if not field.is_steps and each is not None else each for each in values)
         _append(group, name, np.array([json.dumps(_texts(each)) for each in lists], h5py.string_dtype()))
+        group[name].attrs["encoding"] = "json"
     elif field.dtype == TEXT:
         _append_bytes(group, name, [b"" if each is None else each.item() for each in values])
     elif column.is_regular:
@@ -166,6 +167,7 @@ def _append_bytes(group: h5py.Group, name: str, values: Sequence[bytes]) -> None
 
 def _append_raw(group: h5py.Group, name: str, values: Sequence[bytes]) -> None:
     _append_ragged(group, name, [np.frombuffer(value, np.uint8) for value in values], "uint8")
+    group[name].attrs["encoding"] = "bytes"
 
 
 def _is_text(value: bytes) -> bool:

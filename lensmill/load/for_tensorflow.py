@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from lensmill import storage
 from lensmill.datasets.reader import Dataset
+from lensmill.errors import InputError
 from lensmill.load.fields import TEXT, Field
 from lensmill.load.options import TensorReading
 from lensmill.load.stored import LABEL, Share, Stored
@@ -28,7 +29,9 @@ def tf_dataset(path: PathLike, **options: Any) -> tf.data.Dataset:
     """
     reading = TensorReading.parse(options)
     most = reading.scan or (reading.take and reading.take * reading.num_hosts)
-    dataset = tensors(Stored.open(path, reading).completed(most), reading)
+    if not (stored := Stored.open(path, reading).completed(most)).names:
+        raise InputError(f"{path}: its records have no features, so they make no tensors")
+    dataset = tensors(stored, reading)
     if reading.batch_size:
         dataset = _batched(dataset, reading.batch_size, reading.drop_remainder)
     return dataset.prefetch(tf.data.AUTOTUNE)
