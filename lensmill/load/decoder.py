@@ -113,9 +113,9 @@ def _value(field: Field, features: Mapping[str, Values]) -> Any:
 def _steps(field: Field, steps: Steps) -> Any:
     """An array with a row for each step; a list of the steps where they differ in length or type."""
     if field.is_ragged:
-        empty = [] if field.dtype in (TEXT, MIXED) else np.zeros(0, field.dtype)
+        empty: Any = [] if field.dtype in (TEXT, MIXED) else np.zeros(0, field.dtype)
         return [empty if not len(step) else list(step) if isinstance(step, tuple) else step for step in steps]
-    shape = (len(steps), *field.static_shape[1:])
+    shape: Any = (len(steps), *field.shape[1:])
     if field.dtype == TEXT:
         return np.array(steps, object).reshape(shape).tolist()
     return np.array(steps, field.dtype).reshape(shape)

@@ -14,7 +14,7 @@ from lensmill.records.example import Encodable, Features, is_image
 from lensmill.records.extras import described_arrays
 from lensmill.records.kinds import KINDS, kind_of
 from lensmill.records.record import Record
-from lensmill.records.sequences import Decoded, Steps, decode_features
+from lensmill.records.sequences import Steps, decode_features
 from lensmill.records.slots import RawRecord
 
 FORMATS = ("pyramid", "detection", "imagenet", "hdf5", "npz", "dataset")
@@ -122,15 +122,13 @@ class Form(NamedTuple):
     features: frozenset[tuple[str, _FeatureForm]] = frozenset()
 
     @classmethod
-    def of(cls, features: Decoded, kind: str = "") -> "Form":
+    def of(cls, features: Mapping[str, Any], kind: str = "") -> "Form":
         """Arrays are recognised, unless `kind` is one of `FORMATS`, whose converters describe their own."""
         if kind in FORMATS:
             return cls.of_lists(features, kind)
         if is_pyramid(features):
             dtype = "uint8" if isinstance(features["data"], tuple) else "float32"
-            return cls.of_lists(
-                features, "example", data=(dtype, tuple(np.ravel(features["shape"]).tolist()))
-            )
+            return cls.of_lists(features, "example", data=(dtype, tuple(map(int, features["shape"]))))
         record = as_ours(features)
         return cls.of_record(record, features) if record else cls.of_lists(features, "example")
 
