@@ -22,6 +22,7 @@ Features = dict[str, Encodable]
 
 _NUMBERS = (int, float)
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+_LARGEST = {"<f4": 3.4028235e38, "<i8": 2**63 - 1}
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
 
@@ -31,11 +32,12 @@ def as_values(value: Any) -> Values:
     if isinstance(items, tuple | list) and all(isinstance(item, str | bytes) for item in items):
         return tuple(item.encode() if isinstance(item, str) else item for item in items)
     array = as_array(value).ravel()
-    is_float = array.dtype.kind == "f"
-    with np.errstate(over="ignore"):
-        numbers: Any = array.astype("<f4" if is_float else "<i8")
-    if (is_lost := np.isinf(numbers) != np.isinf(array) if is_float else (numbers < 0) != (array < 0)).any():
-        raise InputError(f"{array[is_lost][0]} is too large for a list of {numbers.dtype}; give an array")
+    list_type = "<f4" if array.dtype.kind == "f" else "<i8"
+    if array.dtype.kind in "fu" and array.itemsize >= 8:
+        largest = np.abs(array[np.isfinite(array)]).max(initial=0)
+        if largest > _LARGEST[list_type]:
+            raise InputError(f"{largest} is too large for a list of {np.dtype(list_type)}; give an array")
+    numbers: Any = array.astype(list_type)
     numbers.flags.writeable = False
     return numbers
 
@@ -70,6 +72,12 @@ def decode_example(data: bytes) -> dict[str, Values]:
         for key, values in features.items()
         if values is not None
     }
+
+
+def is_only_features(data: bytes) -> bool:
+    """Whether one map of features fills a message, as in a plain Example. Only its first bytes are read."""
+    head = next((size for size in range(2, min(len(data), 6) + 1) if data[size - 1] < 0x80), 0)
+    return data[:head] == _tag(1, len(data) - head)
 
 
 def decode_lists(features: Sequence[bytes]) -> list[Values]:

@@ -17,6 +17,7 @@ from lensmill.records.example import Encodable, Values, as_array, as_values
 Extra = tuple[bytes, ...] | NDArray[Any]
 
 DTYPE, SHAPE, BYTES = "@dtype", "@shape", "@bytes"
+_LIST_DTYPES = (np.dtype("<f4"), np.dtype("<i8"))
 _DTYPES = {np.dtype(code).name.encode(): np.dtype(code) for code in "?bhiqBHIQefd"}
 
 
@@ -94,9 +95,8 @@ def companions(key: str, dtype: str | None) -> list[str]:
 def _as_extra(value: Any) -> Extra:
     if not hasattr(value, "__array__") or isinstance(value, np.generic):
         values = as_values(value)
-        if isinstance(values, tuple) or np.ndim(value) < 2:
-            return values
-        return values.reshape(np.shape(value))
+        is_nested = isinstance(value, list | tuple) and value and hasattr(value[0], "__len__")
+        return values.reshape(np.shape(value)) if is_nested and not isinstance(values, tuple) else values
     array = as_array(value)
     if array.dtype.name.encode() not in _DTYPES:
         raise InputError(f"an array of {array.dtype} cannot be stored; convert it to float64")
@@ -107,4 +107,4 @@ def _as_extra(value: Any) -> Extra:
 
 def _is_list(extra: Extra) -> bool:
     """Whether a feature's list says all about it."""
-    return isinstance(extra, tuple) or (extra.ndim == 1 and extra.dtype in (np.float32, np.int64))
+    return isinstance(extra, tuple) or (extra.ndim == 1 and extra.dtype in _LIST_DTYPES)

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from lensmill.errors import InputError
-from lensmill.records.example import Values, decode_example, decode_lists
+from lensmill.records.example import Values, decode_example, decode_lists, is_only_features
 
 Steps = list[Values]
 """A feature list: the values of each step."""
@@ -26,6 +26,8 @@ def decode_features(data: bytes) -> Decoded:
     A feature list whose name is also in the context is called `NAME@steps`.
     """
     features: Decoded = dict(decode_example(data))
+    if features and is_only_features(data):
+        return features
     lists = dict(_feature_lists(data))
     for key, steps in lists.items():
         name = key
