@@ -91,6 +91,18 @@ def test_a_run_from_and_to_a_bucket_gives_the_local_bytes(store, data, tmp_path,
     )
 
 
+def test_a_dataset_in_a_bucket_is_mended_and_grown(store, tmp_path, lensmill):
+    folder, flags = store
+    recipe = recipe_file(tmp_path)
+    lensmill("run", recipe, "--count=55", "--output_dir", tmp_path / "fresh")
+    lensmill("run", recipe, "--output_dir", folder, *flags)
+    storage.remove(f"{folder}/train/data-00001-of-00004.tfrecords")
+    storage.remove(f"{folder}/train/manifest.json")
+    lensmill("run", recipe, "--count=55", "--repair", "--output_dir", folder, *flags)
+    assert checksums(folder) == checksums(tmp_path / "fresh")
+    assert lensmill("verify", folder, *flags).count("OK") == 2
+
+
 def test_stages_and_models_in_a_bucket(store, data, lensmill):
     folder, flags = store
     upload(data / "censai/lenses", f"{folder}/lenses")
