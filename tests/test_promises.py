@@ -227,6 +227,16 @@ def test_the_truth_stays_with_its_record(lensmill, tmp_path, route):
     lensmill("report", out, "--sample=2")
 
 
+def test_only_the_truth_that_a_manifest_vouches_for_is_read(lensmill, tmp_path):
+    lensmill("run", recipe_file(tmp_path), "--output_dir", made := tmp_path / "made")
+    write_examples(range(3), kappa_map, tmp_path / "maps")
+    for folder in (made / "val", tmp_path / "maps"):
+        shutil.copy(made / "train/truth.parquet", folder)
+    assert "truth.parquet: its checksum" in lensmill("split", "--dataset", made / "val", status=2)
+    lensmill("split", "--dataset", tmp_path / "maps")
+    assert "truth.parquet" not in manifest(tmp_path / "maps_train")["files"]
+
+
 def test_a_survey_leaves_a_stored_galaxy_unturned_if_asked():
     stored = {"kind": "records", "path": "unread", "augment": False}
     source = {"source": {"half_light_radius": 0.3, "radius_unit": "arcsec"}, "store": ["source"]}
@@ -261,7 +271,7 @@ def masked(value):
     ("bad", "cause"),
     [
         (np.log10(halo()), "log10 of kappa"),
-        (np.log10(2e9 * halo()), "logarithm of a surface density"),
+        (np.log10(2e9 * halo()) * (1 - np.eye(24, k=23)), "logarithm of a surface density"),
         (masked(-1e30), r"holds -1e+30, which can only mark"),
         (masked(9.97e36), r"holds 9.97e+36, which can only mark"),
         (masked(-99), "holds -99, which can only mark"),

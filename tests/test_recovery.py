@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from dataclasses import replace
 
+import apache_beam as beam
 import numpy as np
 import pytest
 
@@ -10,7 +12,8 @@ from lensmill import read_dataset, regenerate, write_examples
 from lensmill.errors import JobError
 from lensmill.simulation.renderer import Renderer
 from tests import samples, scenes
-from tests.support import TINY, halo, kappa_map, manifest, recipe_file, snapshot
+from tests.support import TINY, halo, kappa_map, manifest, pipeline, recipe_file, snapshot
+from transforms import ReadDataset, ShuffleSplit, SimulateLenses, WriteDataset
 
 
 def times(folder, pattern="**/*.tfrecords"):
@@ -68,7 +71,7 @@ def run(lensmill, tmp_path):
         ("train/manifest.json", "empty", 0),
         ("train/schema.pbtxt", "flip", 0),
         ("_pools/kappa-0/train/chunk-00000-of-00001.pool", "flip", 0),
-        ("_pools/kappa-0/parents.deal", "empty", 0),
+        ("_pools/kappa-0/parents.deal", "flip", 0),
     ],
 )
 def test_only_what_is_damaged_is_made_again(run, rendered, tmp_path, name, how, again):
@@ -217,3 +220,76 @@ def test_a_conversion_is_mended(lensmill, tmp_path, monkeypatch, kind):
         lensmill(*command)
         assert snapshot(out) == whole
     assert before == {name: (out / name).stat().st_mtime_ns for name in others}
+
+
+def test_a_mistyped_growth_can_be_taken_back(run, rendered, tmp_path):
+    run("--count=60", out="fresh")
+    run()
+    before, rendered.fatal = times(tmp_path / "out"), ("train", 30)
+    run("--count=4000", status=1)
+    assert times(tmp_path / "out") == before
+    assert "count was" in run("--count=30", status=2)
+    rendered.fatal = None
+    run("--count=60")
+    assert snapshot(tmp_path / "out") == snapshot(tmp_path / "fresh")
+
+
+def test_a_forgotten_count_costs_an_unfinished_run_nothing(run, rendered):
+    rendered.fatal = ("train", 70)
+    run("--count=100", status=1)
+    assert "count was 100, now 40" in run(status=2)
+
+
+def test_a_column_of_nulls_survives_mending(run, tmp_path):
+    noiseless = TINY["observation"] | {"noise_rms": 0}
+    run(observation=noiseless)
+    whole = snapshot(tmp_path / "out")
+    (tmp_path / "out/val/schema.pbtxt").unlink()
+    run(observation=noiseless)
+    assert snapshot(tmp_path / "out") == whole
+
+
+def test_a_finished_split_stays_as_it_is_whatever_a_rerun_sends_it(run, lensmill, tmp_path):
+    run()
+    before = snapshot(tmp_path / "out/train")
+    min(tmp_path.glob("out/val/data*")).unlink()
+
+    def changed(lens):
+        return [replace(lens, fwhm=1)] * (2 if lens.example_id == 20 else 1)
+
+    with pipeline() as p:
+        simulate = SimulateLenses(tmp_path / "out/_pools", TINY)
+        p | simulate | beam.FlatMap(changed) | WriteDataset(tmp_path / "out", plan=simulate.plan)
+    assert snapshot(tmp_path / "out/train") == before
+    lensmill("verify", tmp_path / "out")
+
+
+def test_a_lost_split_is_not_filled_from_other_records(tmp_path):
+    def split(**changes):
+        shuffle = ShuffleSplit(splits={"train": 0.5, "val": 0.5}, resume=tmp_path)
+        with pipeline() as p:
+            maps = p | beam.Create([kappa_map(n, **changes) for n in range(8)])
+            maps | shuffle | WriteDataset(tmp_path, plan=shuffle.plan)
+
+    split()
+    shutil.rmtree(tmp_path / "val")
+    with pytest.raises(Exception, match="shuffle of other records"):
+        split(z_lens=0.3)
+
+
+def test_a_second_sink_is_not_finished_without_what_its_source_skips(tmp_path):
+    def copy(resume):
+        read = ReadDataset(tmp_path / "in", resume=resume)
+        with pipeline() as p:
+            maps = p | read
+            for name in "ab":
+                maps | name >> WriteDataset(tmp_path / name, plan=read.plan)
+
+    write_examples(range(8), kappa_map, tmp_path / "in", num_shards=2)
+    for _ in range(2):
+        copy(tmp_path / "a")
+    min(tmp_path.glob("b/data-*")).unlink()
+    with pytest.raises(Exception, match="run the job without resume"):
+        copy(tmp_path / "a")
+    copy(None)
+    assert snapshot(tmp_path / "a") == snapshot(tmp_path / "b")

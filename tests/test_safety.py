@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import resource
 import shutil
 from dataclasses import replace
 
@@ -261,3 +262,53 @@ def test_a_worker_lists_a_large_conversion_again(tmp_path, monkeypatch, is_chang
     with pytest.raises(Exception, match="changed after") if is_changed else contextlib.nullcontext():
         p.run().wait_until_finish()
     assert len(shards(tmp_path / "out")) == (not is_changed)
+
+
+@pytest.mark.parametrize("is_read_first", [True, False])
+def test_no_branch_may_replace_what_another_reads(tmp_path, is_read_first):
+    np.save(tmp_path / "maps.npy", [halo()])
+    p, out = pipeline(), maps_in(tmp_path / "out")
+    branches = [lambda: p | ReadDataset(out), lambda: planned(p, tmp_path, out, overwrite=True)]
+    branches.pop(not is_read_first)()
+    with pytest.raises(LensmillError, match="is an input"):
+        branches[0]()
+
+
+def test_a_full_disk_does_not_cost_the_dataset_that_write_examples_replaces(tmp_path):
+    write_examples(range(3), lambda n: {"x": n}, tmp_path)
+    before, limits = snapshot(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
+    try:
+        with pytest.raises(LensmillError, match="cannot be written"):
+            write_examples([bytes(3100)], bytes, tmp_path, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert snapshot(tmp_path) == before
+
+
+def test_split_does_not_replace_a_linked_folder(lensmill, tmp_path):
+    before = snapshot(other := maps_in(tmp_path / "other"))
+    (tmp_path / "maps_val").symlink_to(other)
+    assert "by a link" in lensmill("split", "--dataset", maps_in(tmp_path / "maps"), "--overwrite", status=2)
+    assert snapshot(other) == before
+
+
+def test_a_dataset_that_is_only_named_like_a_pool_stays(tmp_path):
+    before = snapshot(mine := maps_in(tmp_path / "kappa-128"))
+    with pipeline() as p:
+        p | PreparePools(tmp_path, TINY, overwrite=True)
+    assert snapshot(mine) == before
+
+
+def test_a_conversion_whose_input_is_away_is_not_replaced_by_a_smaller_one(lensmill, tmp_path, monkeypatch):
+    folder, out, real = samples.class_folders(tmp_path / "in"), tmp_path / "out", Disk.open
+    command = ("convert imagenet", folder, "--train_shards=4", "--output_dir", out)
+
+    def unmounting(self, path):
+        if len(list(out.glob("train-*"))) == 2 and (folder / "bee").exists():
+            (folder / "bee").rename(tmp_path / "bee")
+        return real(self, path)
+
+    monkeypatch.setattr(Disk, "open", unmounting)
+    lensmill(*command, status=2)
+    assert "holds another run" in lensmill(*command, status=2) and len(list(out.glob("train-*"))) == 2

@@ -136,3 +136,10 @@ def test_drafts_go_wherever_a_killed_writer_left_them(tmp_path):
     assert len(list(tmp_path.rglob("*partial"))) == 4
     output.remove_drafts()
     assert not list(tmp_path.rglob("*partial"))
+
+
+def test_records_in_windows_without_a_plan(tmp_path):
+    with pipeline() as p:
+        maps = p | beam.Create(range(4)) | beam.Map(lambda n: beam.window.TimestampedValue(kappa_map(n), n))
+        maps | beam.WindowInto(beam.window.FixedWindows(2)) | WriteDataset(tmp_path)
+    assert sorted(ids(tmp_path)) == [0, 1, 2, 3]

@@ -1,10 +1,11 @@
 """What the transforms share: checked settings, counters, and the shape of a source."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import apache_beam as beam
 import numpy as np
@@ -12,6 +13,7 @@ import xxhash
 from apache_beam.metrics import Metrics
 
 from lensmill import seeds
+from lensmill.datasets.occupants import Occupant, refuse_own_inputs
 from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.plan import Plan, Task
 from lensmill.datasets.shards import Element
@@ -23,6 +25,7 @@ from lensmill.settings import Settings
 from transforms import storage_options  # noqa: F401  (every worker that loads a transform needs it)
 
 S = TypeVar("S", bound=Settings)
+_FILES: WeakKeyDictionary[beam.Pipeline, tuple[list[str], list[Occupant]]] = WeakKeyDictionary()
 
 
 def count(name: str, amount: int = 1) -> None:
@@ -34,6 +37,16 @@ def displayed(values: Mapping[str, Any]) -> dict[str, Any]:
     """Settings as Beam's display data, which holds numbers and text only."""
     simple = (str, bool, int, float)
     return {k: v if isinstance(v, simple) else json.dumps(v) for k, v in values.items() if v is not None}
+
+
+def declare_files(
+    pipeline: beam.Pipeline, read: Iterable[str] = (), replaced: Iterable[Occupant] = ()
+) -> None:
+    """Notes what a transform reads or replaces, and raises if any branch of the pipeline does the other."""
+    inputs, doomed = _FILES.setdefault(pipeline, ([], []))
+    inputs += read
+    doomed += replaced
+    refuse_own_inputs(inputs, doomed)
 
 
 def generator_for(record: Record, seed: int, purpose: str) -> np.random.Generator:
@@ -86,16 +99,17 @@ def map_records(
 
 
 class Start(beam.DoFn):
-    """The step of a `Once`. A sink that is applied later may add `preparations`, which are done first."""
+    """The step of a `Once`. A sink, applied later, may add `preparations` and `checks` to run first."""
 
-    def __init__(self, function: Callable[..., Any], resumes: str | None) -> None:
-        self.resumes = resumes
+    def __init__(self, function: Callable[..., Any], resumed: Output | None) -> None:
+        self.resumed = resumed
         self.preparations: list[Callable[[], None]] = []
+        self.checks: list[Callable[[], None]] = []
         self._function = function
 
     def process(self, _, *lists):  # type: ignore[no-untyped-def]  # Beam misreads a hint on `*lists`.
-        for prepare in self.preparations:
-            prepare()
+        for action in (*self.preparations, *self.checks):
+            action()
         return self._function(*lists)
 
 
@@ -110,7 +124,7 @@ class Once(beam.PTransform):
         self, function: Callable[..., Any], *after: beam.PCollection, resumed: Output | None = None
     ) -> None:
         super().__init__()
-        self._start = Start(function, resumed.root if resumed else None)
+        self._start = Start(function, resumed)
         self._after = after
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
@@ -208,6 +222,7 @@ class SourceTransform(beam.PTransform):
 
     def _tasks(self, upstream: Any) -> beam.PCollection:
         source, plan, after = self._source, self.plan, []
+        declare_files(upstream.pipeline, read=plan.inputs)
         if isinstance(upstream, beam.PCollection):
             after.append(upstream | "Wait" >> beam.FlatMap(_require_path, type(self).__name__))
         return upstream.pipeline | Spread(lambda *_: source.tasks(plan), *after, resumed=self._resumed)

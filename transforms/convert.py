@@ -20,7 +20,7 @@ from lensmill.converters.pyramid import PyramidConverter
 from lensmill.datasets.claim import check, claim
 from lensmill.datasets.mending import is_whole
 from lensmill.storage.paths import PathLike
-from transforms.base import Configured, Once, Spread, count
+from transforms.base import Configured, Once, Spread, count, declare_files
 from transforms.shuffle import GatherShards, ScatterRuns
 
 Paths = PathLike | Sequence[PathLike]
@@ -40,7 +40,8 @@ class Convert(Configured[Any]):
         conversion, overwrite, repair = self._conversion, self.settings.overwrite, self.settings.repair
         claimed, written = [], []
         if not self._is_claimed:
-            check(conversion.output, overwrite=overwrite)
+            doomed = check(conversion.output, overwrite=overwrite)
+            declare_files(start.pipeline, conversion.output.plan.inputs, doomed)
             take_folder = partial(claim, conversion.output, overwrite=overwrite, repair=repair)
             claimed.append(start | "Claim" >> Once(take_folder))
         if overwrite or repair or not is_whole(conversion.output):

@@ -6,7 +6,7 @@ import apache_beam as beam
 
 from lensmill import Deflection, KappaMap
 from lensmill.datasets.output import Destination
-from lensmill.kappa.augment import augment_kappa, scalable, usable
+from lensmill.kappa.augment import augment_kappa, usable
 from lensmill.kappa.maps import MapSource
 from lensmill.optics.deflection import deflection_of
 from lensmill.stages import AugmentKappaSettings, ComputeDeflectionsSettings, ReadKappaMapsSettings
@@ -44,7 +44,6 @@ class AugmentKappa(Configured[AugmentKappaSettings]):
         def augment(kappa: KappaMap) -> KappaMap:
             rng = generator_for(kappa, settings.seed, "augment kappa")
             kappa = usable(kappa, settings.kappa_fov)
-            kappa = scalable(kappa) if settings.theta_e else kappa
             return augment_kappa(kappa, settings, settings, rng, settings.rotate, settings.mirror)
 
         return map_records(maps, augment, "maps_augmented", KappaMap)

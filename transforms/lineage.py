@@ -1,7 +1,8 @@
 """What a sink can learn from the graph: where its records start, and which of our steps they pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -9,6 +10,7 @@ from apache_beam.pipeline import AppliedPTransform
 
 from lensmill.datasets.output import Output
 from lensmill.datasets.plan import Plan
+from lensmill.errors import OutputError
 from transforms.base import Configured, Once, SourceTransform, Start
 
 _UNRECORDED = {"temp_dir", "overwrite", "repair"}
@@ -50,13 +52,36 @@ def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) ->
     return replace(output, plan=replace(plan, steps=steps))
 
 
+def refuse_gaps(records: beam.PCollection, output: Output, is_planned: bool) -> None:
+    """Has the job fail if a source would skip, as finished in another folder, what `output` still needs."""
+    own = _start_of(records, output) if is_planned else None
+    for start in _starts(_leaves(records, with_side_inputs=True)):
+        if (resumed := start.transform.fn.resumed) and resumed.root != output.root:
+            start.transform.fn.checks.append(partial(_require_as_far, resumed, output, start is own))
+
+
+def _require_as_far(resumed: Output, output: Output, has_same_shards: bool) -> None:
+    for shard in resumed.finished_shards():
+        if not (has_same_shards and output.is_finished(*shard)):
+            raise OutputError(
+                f"{output.root} needs records that their source would skip, as finished in {resumed.root}; "
+                "run the job without resume="
+            )
+
+
 def _start_of(records: beam.PCollection, output: Output) -> AppliedPTransform | None:
     """Our step that resumes `output`, or else the one from which all the records come."""
     leaves = list(_leaves(records, with_side_inputs=False))
-    starts = [leaf for leaf in leaves if isinstance(getattr(leaf.transform, "fn", None), Start)]
-    resuming = [start for start in starts if start.transform.fn.resumes == output.root]
+    starts = _starts(leaves)
+    for start in starts:
+        if (resumed := start.transform.fn.resumed) and resumed.root == output.root:
+            return start
     roots = [leaf for leaf in leaves if not any(_producers(leaf, with_side_inputs=False))]
-    return next(iter(resuming or (starts if len(roots) == 1 else ())), None)
+    return starts[0] if starts and len(roots) == 1 else None
+
+
+def _starts(leaves: Iterable[AppliedPTransform]) -> list[AppliedPTransform]:
+    return [leaf for leaf in leaves if isinstance(getattr(leaf.transform, "fn", None), Start)]
 
 
 def _leaves(records: beam.PCollection, with_side_inputs: bool) -> Iterator[AppliedPTransform]:

@@ -148,11 +148,14 @@ def _shuffled_type(hint: Any) -> Any:
 def _require_same_records(resumed: Output, found: str) -> None:
     """Shards of two different shuffles would repeat some records and lose others."""
     path = resumed.shuffle_file
-    if not any(resumed.receipt_paths()):
-        storage.write_bytes(path, found.encode())
-        storage.sync(path)
-    elif storage.exists(path) and storage.read_text(path) not in ("", found):
+    ledgers = (resumed.ledger(split) for split in resumed.folders if resumed.has_manifest(split))
+    earlier = {ledger.shuffled for ledger in ledgers if ledger}
+    if any(resumed.receipt_paths()) and storage.exists(path):
+        earlier.add(storage.read_text(path))
+    if earlier - {"", found}:
         raise OutputError(f"{resumed.root} holds a part of the shuffle of other records; use --overwrite")
+    storage.write_bytes(path, found.encode())
+    storage.sync(path)
 
 
 class _Scatter(beam.DoFn):

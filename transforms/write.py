@@ -20,8 +20,8 @@ from lensmill.datasets.shards import BundleWriter, merge_pieces
 from lensmill.errors import OutputError, SettingsError
 from lensmill.records.record import Record
 from lensmill.stages import WriteDatasetSettings
-from transforms.base import Configured, Once, Spread, count, displayed
-from transforms.lineage import before_any_record, with_lineage
+from transforms.base import Configured, Once, Spread, count, declare_files, displayed
+from transforms.lineage import before_any_record, refuse_gaps, with_lineage
 from transforms.shuffle import ShuffleSplit
 
 
@@ -63,17 +63,25 @@ class WriteDataset(Configured[WriteDatasetSettings]):
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         output = with_lineage(self._output, records, self._is_planned)
-        overwrite, repair = self.settings.overwrite, self.settings.repair
+        overwrite, repair, num_shards = (
+            self.settings.overwrite,
+            self.settings.repair,
+            self.settings.num_shards,
+        )
+        if not self._is_planned:
+            check_afresh(output, overwrite)
+        declare_files(records.pipeline, replaced=(doomed := check(output, overwrite=overwrite)))
+        if self._is_planned and not doomed and not repair and is_whole(output):
+            logging.getLogger(__name__).warning("%s is finished already, and stays as it is", output.root)
+        else:
+            refuse_gaps(records, output, self._is_planned)
         if self._is_planned:
-            if not check(output, overwrite=overwrite) and not repair and is_whole(output):
-                logging.getLogger(__name__).warning("%s is finished already, and stays as it is", output.root)
             return records | WritePlanned(output, partial(claim, output, overwrite=overwrite, repair=repair))
-        check_afresh(output, overwrite)
-        take_folder = partial(claim_afresh, output, overwrite)
-        if self.settings.num_shards:
-            shuffle = ShuffleSplit(num_shards=self.settings.num_shards, temp_dir=output.scratch)
-            return records | shuffle | WritePlanned(output, take_folder)
-        return records | _WriteUnplanned(output, take_folder)
+        if not records.windowing.is_default():
+            records |= beam.WindowInto(GlobalWindows())
+        if num_shards:
+            records |= ShuffleSplit(num_shards=num_shards, temp_dir=output.scratch)
+        return records | _WriteUnplanned(output, overwrite, by_shard=bool(num_shards))
 
 
 class WritePlanned(beam.PTransform):
@@ -93,19 +101,20 @@ class WritePlanned(beam.PTransform):
 
 
 class _WriteUnplanned(beam.PTransform):
-    def __init__(self, output: Output, take_folder: Callable[[], None]) -> None:
+    def __init__(self, output: Output, overwrite: bool, by_shard: bool) -> None:
         super().__init__()
         self._output = output
-        self._take_folder = take_folder
+        self._overwrite = overwrite
+        self._by_shard = by_shard
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
-        output, take_folder = self._output, self._take_folder
+        output, overwrite = self._output, self._overwrite
 
         def shards(parts: list[Part]) -> Iterator[Part]:
-            take_folder()
+            claim_afresh(output, overwrite)
             return numbered(output, parts)
 
-        parts = records | "Write" >> beam.ParDo(_WriteParts(output)).with_output_types(Any)
+        parts = records | "Write" >> beam.ParDo(_WriteParts(output, self._by_shard)).with_output_types(Any)
         placed = records.pipeline | Spread(shards, parts) | "Place" >> beam.Map(partial(place, output))
         return _finished(output, placed)
 
@@ -145,28 +154,39 @@ class _WriteShards(beam.DoFn):
 
 
 class _WriteParts(beam.DoFn):
-    def __init__(self, output: Output) -> None:
+    """Writes a part for each bundle; or, `by_shard`, for each shard that the slots name."""
+
+    def __init__(self, output: Output, by_shard: bool) -> None:
         self._output = output
+        self._by_shard = by_shard
         self._writer: PartWriter | None = None
 
     def start_bundle(self) -> None:
         self.teardown()
 
-    def process(self, element: Any) -> None:
+    def process(self, element: Any) -> Iterator[Part]:
         element = RawRecord(element) if isinstance(element, bytes) else element
         if not isinstance(element, Record | RawRecord | Rejection):
             raise OutputError(
                 f"a {type(element).__name__} reached WriteDataset, which takes records or bytes"
             )
-        self._writer = self._writer or PartWriter(self._output)
+        slot = element.slot if self._by_shard else None
+        self._writer = self._writer or PartWriter(self._output, slot.shard if slot else 0)
         self._writer.add(element, element.slot)
+        if slot and slot.last:
+            yield self._close()
 
     def finish_bundle(self) -> Iterator[Any]:
         if self._writer:
-            count("shards_written")
-            yield GlobalWindows.windowed_value(self._writer.close())
+            yield GlobalWindows.windowed_value(self._close())
 
     def teardown(self) -> None:
         if self._writer:
             self._writer.discard()
         self._writer = None
+
+    def _close(self) -> Part:
+        assert self._writer
+        part, self._writer = self._writer.close(), None
+        count("shards_written")
+        return part

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from lensmill import storage
 from lensmill.converters.base import dealt_names
 from lensmill.converters.settings import WrittenExamples
-from lensmill.datasets.claim import clear, locked
+from lensmill.datasets.claim import locked
 from lensmill.datasets.finish import finish
 from lensmill.datasets.output import Output
 from lensmill.datasets.parts import check_afresh, claim_afresh
@@ -38,8 +38,8 @@ def write_examples(
 
     Example i goes to shard i mod `num_shards`. One shard is called `name`; several are `name-00000-of-00002`
     and so on. `encode` gives a `tf.train.Example`, bytes, a record, a dictionary of numbers, text and lists
-    of them, or a `Rejection` to leave the example out and count it. After an error in `examples` or
-    `encode`, the folder is as it was.
+    of them, or a `Rejection` to leave the example out and count it. The folder does not change until
+    every example is written.
     """
     given = {
         "output_dir": output_dir,
@@ -68,14 +68,12 @@ def _write(output: Output, elements: Iterable[Element], overwrite: bool) -> None
             drafts.callback(writers[-1].discard)
         for number, element in enumerate(elements):
             writers[number % shards].add(element)
+        for writer in writers:
+            writer.flush()
         claim_afresh(output, overwrite)
-        try:
-            for writer in writers:
-                writer.commit()
-            finish(output)
-        except BaseException:
-            clear(output)
-            raise
+        for writer in writers:
+            writer.commit()
+    finish(output)
 
 
 def _element(encoded: Any, number: int) -> Element:

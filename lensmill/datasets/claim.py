@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from lensmill import storage
-from lensmill.datasets.manifest import MANIFEST, Provenance
+from lensmill.datasets.manifest import MANIFEST, Manifest, Provenance
 from lensmill.datasets.mending import audit_receipts, has_grown, reopen, settle
 from lensmill.datasets.occupants import (
     ELSEWHERE,
@@ -18,6 +18,7 @@ from lensmill.datasets.occupants import (
     refuse_strangers,
 )
 from lensmill.datasets.output import LEDGER, UNFINISHED, Output, Receipt
+from lensmill.datasets.plan import UNSPLIT
 from lensmill.errors import InputError, LensmillError, OutputError, UnavailableError
 
 WORTH_KEEPING_BYTES = 64 * 2**20
@@ -27,15 +28,23 @@ def check(output: Output, *, overwrite: bool = False) -> list[Occupant]:
     """Raises whatever `claim` would about the folders, and changes nothing. Gives what it would remove."""
     occupants = occupants_of(output)
     refuse_strangers(output, occupants)
-    others = [occupant for occupant in occupants if output.plan.conflicts(occupant.provenance)]
+    others = [occupant for occupant in occupants if output.conflicts(occupant.provenance)]
     if overwrite or others:
         refuse_own_inputs(output.plan.inputs, occupants)
-    if others and not overwrite and not storage.exists(output.stop_file):
-        raise _held_by_another(others[0].folder, output.plan.conflicts(others[0].provenance))
+    if others and not overwrite and not _follows_mended_input(output, others):
+        raise _held_by_another(others[0].folder, output.conflicts(others[0].provenance))
     doomed = occupants if overwrite or others else []
     growing = [occupant for occupant in occupants if has_grown(output.plan, occupant.provenance)]
-    refuse_linked((each.folder for each in (*doomed, *growing) if each.files), output.root)
+    changing = {each.folder for each in (*doomed, *growing) if each.files}
+    refuse_linked(changing - {output.folders.get(UNSPLIT)})
     return doomed
+
+
+def _follows_mended_input(output: Output, others: Sequence[Occupant]) -> bool:
+    """Whether bad content stopped this very command, and only the content of its inputs has changed."""
+    inputs = dict(output.plan.inputs)
+    alike = (each.provenance.model_copy(update={"inputs": inputs}) for each in others)
+    return storage.exists(output.stop_file) and not any(map(output.conflicts, alike))
 
 
 def claim(output: Output, *, overwrite: bool = False, repair: bool = False) -> None:
@@ -61,7 +70,7 @@ def _write_job_file(output: Output) -> None:
         output.remove_receipts()
     if not wanted.write(output.job_file, exclusive=True):
         holder = Provenance.read_if_sound(output.job_file)
-        if holder and (conflicts := output.plan.conflicts(holder)):
+        if holder and (conflicts := output.conflicts(holder)):
             raise _held_by_another(output.root, conflicts)
         if not holder or holder.differences(wanted):
             wanted.write(output.job_file)
@@ -91,21 +100,23 @@ def clear(output: Output) -> None:
 def give_up(output: Output, cause: LensmillError) -> None:
     """After a user's mistake: lets the corrected command have the folder without `overwrite`, if it can.
 
-    It is cleared if no shard is finished, or if a small conversion has met bad content. Any other conversion
-    keeps its shards, since `skip_bad` may follow, or the input come back: see `Output.stop_file`.
+    It is cleared if no shard is finished, or if a small conversion has met bad content. A large one keeps
+    its shards, since `skip_bad` may follow: see `Output.stop_file`.
     """
     if not storage.exists(output.job_file):
         return
-    names = {storage.name_of(path) for occupant in occupants_of(output) for path in occupant.files}
+    occupants = occupants_of(output)
+    names = {storage.name_of(path) for occupant in occupants for path in occupant.files}
+    was_finished = any(isinstance(occupant.provenance, Manifest) for occupant in occupants)
+    is_bad_content = isinstance(cause, InputError) and not isinstance(cause, UnavailableError)
     if names <= {UNFINISHED} and not any(output.receipt_paths()):
         clear(output)
-    elif output.plan.kind and MANIFEST not in names and isinstance(cause, InputError):
+    elif output.plan.kind and is_bad_content and not was_finished:
         receipts = filter(None, map(Receipt.read_if_sound, output.receipt_paths()))
-        is_small = sum(each.shard.bytes for each in receipts if each.shard) < WORTH_KEEPING_BYTES
-        if is_small and not isinstance(cause, UnavailableError):
+        if sum(each.shard.bytes for each in receipts if each.shard) < WORTH_KEEPING_BYTES:
             clear(output)
         else:
-            storage.write_bytes(output.stop_file, b"An input stopped this job. Another may replace it.\n")
+            storage.write_bytes(output.stop_file, b"A bad input stopped this job.\n")
 
 
 def _remove(output: Output, occupants: Sequence[Occupant]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from lensmill import storage
@@ -42,15 +43,17 @@ class Deal:
         return Tally(self.groups, self.sizes, {})
 
     def write(self, path: str) -> None:
-        """Stores the deal as three rows of little-endian int64."""
-        storage.write_bytes(path, np.array([self.groups, self.sizes, self.splits], dtype="<i8").tobytes())
+        """Stores the deal as three rows of little-endian int64, and their checksum."""
+        data = np.array([self.groups, self.sizes, self.splits], dtype="<i8").tobytes()
+        storage.write_bytes(path, data + xxhash.xxh3_64_digest(data))
         storage.sync(path)
 
     @classmethod
     def read(cls, path: str) -> Self:
         """Reads what `write` stored."""
-        if len(data := storage.read_bytes(path)) % 24:
-            raise InputError(f"{path}: the file is truncated")
+        stored = storage.read_bytes(path)
+        if xxhash.xxh3_64_digest(data := stored[:-8]) != stored[-8:]:
+            raise InputError(f"{path}: truncated or corrupt")
         return cls(*np.frombuffer(data, dtype="<i8").reshape(3, -1))
 
 

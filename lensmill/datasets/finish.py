@@ -41,6 +41,11 @@ def _finish_split(output: Output, split: str, receipts: list[Receipt], described
         if not output.has_shard(split, shard):
             raise JobError(f"{storage.join(folder, shard.name)} vanished or changed; run the job again")
         storage.sync(storage.join(folder, shard.name))
+    if "count" in output.plan.may_rise:  # Shards from before a growth go only now that all others are there.
+        listed = {shard.name for shard in shards}
+        for entry in storage.named(folder, output.plan.provenance().shard_pattern):
+            if storage.name_of(entry.path) not in listed:
+                storage.remove(entry.path)
     layout = merge_layouts(receipt.layout for receipt in receipts)
     manifest = Manifest(
         **dict(output.plan.provenance()),

@@ -4,7 +4,7 @@ A finished split that cannot stay as it is becomes unfinished again, with the re
 From there it is an ordinary resumed job.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from lensmill import storage
 from lensmill.datasets.manifest import TRUTH_FILE, Manifest, Provenance, Shard
@@ -33,7 +33,7 @@ def settle(output: Output, split: str, repair: bool) -> bool:
     manifest = found or (ledger.manifest if ledger and not _is_reopened(output, split) else None)
     if not manifest or not _can_stay(output, manifest, repair):
         return False
-    if repair and ledger and ledger.manifest != manifest:
+    if ledger and ledger.manifest != manifest:
         return False
     wanted = output.plan.provenance()
     if not found or found.differences(wanted):
@@ -70,9 +70,6 @@ def audit_receipts(output: Output, splits: Collection[str], repair: bool) -> Non
             storage.remove(path)
         elif receipt.planned != output.plan.counts[receipt.split]:
             _carried_over(output, receipt).write(path)
-    for split in splits:
-        for path in _outgrown_files(output, split):
-            storage.remove(path)
 
 
 def sound_sidecars(output: Output, manifest: Manifest) -> set[str]:
@@ -115,11 +112,3 @@ def _carried_over(output: Output, receipt: Receipt) -> Receipt:
         storage.move(storage.join(folder, shard.name), storage.join(folder, name))
         shard = shard.model_copy(update={"name": name})
     return receipt.model_copy(update={"shard": shard, "planned": output.plan.counts[receipt.split]})
-
-
-def _outgrown_files(output: Output, split: str) -> Iterator[str]:
-    if "count" in output.plan.may_rise:
-        planned = set(output.plan.shard_names(split))
-        for entry in storage.named(output.folders[split], output.plan.provenance().shard_pattern):
-            if storage.name_of(entry.path) not in planned:
-                yield entry.path

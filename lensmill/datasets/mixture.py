@@ -8,7 +8,7 @@ from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.shards import Element
 from lensmill.datasets.sources import Source
 from lensmill.datasets.splits import apportion
-from lensmill.datasets.truth import truth_beside
+from lensmill.datasets.truth import truth_of
 from lensmill.errors import InputError, SettingsError
 from lensmill.records.record import Record
 from lensmill.storage.paths import PathLike
@@ -53,7 +53,7 @@ class MixtureSource(Source):
             for file in dataset.files:
                 self._parts.append(_Part(file, first, dataset.count, share, offset))
                 first += file.count or 0
-            self._inputs |= dataset.fingerprints
+            self._inputs |= dataset.fingerprints | dataset.truth_tables()
             self._unused += max(dataset.count - share, 0)
             offset += share
 
@@ -76,7 +76,7 @@ class MixtureSource(Source):
 
     def elements(self, plan: Plan, task: Task) -> Iterator[Element]:
         part = self._parts[task.part]
-        truth = truth_beside(part.file.path) if part.file.crc32c else {}
+        truth = truth_of(part.file.path, self._inputs)
         for position, record in enumerate(part.file.elements(self.kind)):
             for number in part.numbers(position, position + 1):
                 yield record.with_slot(plan.slot(UNSPLIT, number, truth=truth.get(position)))

@@ -1,5 +1,6 @@
 """Whose the files in an output folder are, and which of them a job may not replace."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -87,11 +88,10 @@ def refuse_own_inputs(inputs: Iterable[str], occupants: Sequence[Occupant]) -> N
             raise OutputError(f"{path} is an input, so it cannot be replaced; {ELSEWHERE}")
 
 
-def refuse_linked(folders: Iterable[str], root: str) -> None:
-    """Raises if one of the folders seems to lie in `root`, and is a link to somewhere else."""
-    for folder in folders:
-        if folder.startswith(f"{root}/") and not storage.is_within(folder, root):
-            raise OutputError(
-                f"{folder} leads out of {root} by a link, so what it holds may be another dataset's, "
-                f"and is not replaced. Remove the link, or {ELSEWHERE}"
-            )
+def refuse_linked(folders: Iterable[str]) -> None:
+    """Raises if one of some folders, which are about to change, is a link."""
+    for folder in sorted(filter(os.path.islink, folders)):
+        raise OutputError(
+            f"{folder} is reached by a link, so what it holds may be another dataset's, and is not replaced. "
+            f"Remove the link, or {ELSEWHERE}"
+        )

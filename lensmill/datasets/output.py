@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from lensmill import storage
-from lensmill.datasets.manifest import MANIFEST, Document, Manifest, Shard
+from lensmill.datasets.manifest import MANIFEST, Document, Manifest, Provenance, Shard
 from lensmill.datasets.plan import Plan
 from lensmill.datasets.truth import is_piece
 from lensmill.errors import SettingsError
@@ -100,7 +100,7 @@ class Output:
 
     @property
     def stop_file(self) -> str:
-        """Says that a bad input stopped a conversion. It can still be resumed, but also replaced unasked."""
+        """Says that bad content stopped a conversion, so that a mended input needs no `overwrite`."""
         return storage.join(self.root, WORK, "stopped-by-bad-input")
 
     @property
@@ -148,13 +148,42 @@ class Output:
         found = {split: Manifest.read(self.manifest_path(split)) for split in self.folders}
         return {split: manifest for split, manifest in found.items() if manifest}
 
+    def has_manifest(self, split: str) -> bool:
+        """Whether a split is finished."""
+        return split in self.plan.counts and storage.exists(self.manifest_path(split))
+
+    def conflicts(self, earlier: Provenance) -> list[str]:
+        """Why this job cannot go on from an earlier one. An unfinished one's count may fall, at no loss."""
+        found = self.plan.conflicts(earlier)
+        if not found or "count" not in self.plan.may_rise or isinstance(earlier, Manifest):
+            return found
+        lowered = earlier.settings | {"count": self.plan.settings.get("count")}
+        if self.plan.conflicts(earlier.model_copy(update={"settings": lowered})):
+            return found
+        receipts = filter(None, map(Receipt.read_if_sound, self.receipt_paths()))
+        return (
+            [] if all(self.plan.keeps(each.split, each.number, each.planned) for each in receipts) else found
+        )
+
+    def finished_shards(self) -> Iterator[tuple[str, int]]:
+        """The split and number of each shard that a source would skip, as far as it had records."""
+        receipts = list(filter(None, map(Receipt.read_if_sound, self.receipt_paths())))
+        for split, manifest in self.manifests().items():
+            if ledger := Ledger.read_if_sound(self.ledger_path(split)):
+                receipts += ledger.receipts
+            else:
+                yield from ((split, number) for number in range(len(manifest.shards)))
+        yield from (
+            (each.split, each.number) for each in receipts if self.is_finished(each.split, each.number)
+        )
+
     def is_complete(self) -> bool:
         """Whether every split has its manifest."""
         return all(storage.exists(self.manifest_path(split)) for split in self.folders)
 
     def is_finished(self, split: str, shard: int) -> bool:
         """Whether a source may skip this shard."""
-        if split in self.plan.counts and storage.exists(self.manifest_path(split)):
+        if self.has_manifest(split):
             return True
         receipt = Receipt.read_if_sound(self.receipt_path(split, shard))
         if not receipt or (receipt.shard and not self.has_shard(split, receipt.shard)):

@@ -26,11 +26,11 @@ class Part(NamedTuple):
 
 
 class PartWriter(ShardWriter):
-    """Takes the elements of one bundle."""
+    """Takes the elements of one bundle. Parts are put in the order of their `rank`."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: Output, rank: int) -> None:
         path = storage.join(output.scratch, f"part-{uuid.uuid4().hex}")
-        super().__init__(output, ShardId(UNSPLIT, 0, 0), path)
+        super().__init__(output, ShardId(UNSPLIT, rank, 0), path)
 
     def close(self) -> Part:
         """Publishes the part, with its rows of the truth beside it."""
@@ -61,7 +61,9 @@ def claim_afresh(output: Output, overwrite: bool) -> None:
 def numbered(output: Output, parts: Sequence[Part]) -> Iterator[Part]:
     """The parts, with their shards' numbers and names. Those of rejections alone come last."""
     shards = sum(bool(part.receipt.shard) for part in parts)
-    for number, (path, receipt) in enumerate(sorted(parts, key=lambda part: not part.receipt.shard)):
+    for number, (path, receipt) in enumerate(
+        sorted(parts, key=lambda part: (not part.receipt.shard, part.receipt.number))
+    ):
         name = output.plan.file_name(number, shards)
         shard = receipt.shard and receipt.shard.model_copy(update={"name": name})
         yield Part(path, receipt.model_copy(update={"number": number, "shard": shard}))

@@ -12,7 +12,7 @@ import google_crc32c
 import xxhash
 
 from lensmill import storage
-from lensmill.datasets.manifest import MANIFEST, Manifest, fingerprint
+from lensmill.datasets.manifest import MANIFEST, TRUTH_FILE, Manifest, fingerprint
 from lensmill.datasets.output import UNFINISHED, WORK
 from lensmill.errors import InputError
 from lensmill.records.kinds import parse_record
@@ -148,6 +148,16 @@ class Dataset:
         """How many records there are, if that is known without reading them."""
         counts = [file.count for file in self.files]
         return None if None in counts else sum(filter(None, counts))
+
+    def truth_tables(self) -> dict[str, str]:
+        """The checksum of each table of truth that a manifest lists, and that has not been deleted."""
+        tables = {}
+        for folder in self.fingerprints:
+            manifest, path = Manifest.read(storage.join(folder, MANIFEST)), storage.join(folder, TRUTH_FILE)
+            if manifest and TRUTH_FILE in manifest.files and storage.exists(path):
+                DataFile(path, crc32c=manifest.files[TRUTH_FILE]).require_checksum(checksum_of(path))
+                tables[path] = f"{manifest.files[TRUTH_FILE]:08x}"
+        return tables
 
     def counted(self) -> Self:
         """The same dataset, after reading through each file whose count is not known."""

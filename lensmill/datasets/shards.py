@@ -66,6 +66,7 @@ class ShardWriter:
         self._rejected: Counter[str] = Counter()
         self._truth: list[Truth] = []
         self._slots = self._count = 0
+        self._is_flushed = False
 
     def add(self, element: Element | Features, slot: Slot | None = None) -> None:
         """Appends a record or the features of an Example, or counts a rejection; with what `slot` carries."""
@@ -81,12 +82,19 @@ class ShardWriter:
         self._survey.add(element)
         self._count += 1
 
+    def flush(self) -> None:
+        """Ends the draft and writes it out, so that a full disk shows now. Safe to repeat."""
+        if not self._is_flushed:
+            self._records.finish()
+            self._file.rewound()
+            self._is_flushed = True
+
     def commit(self, gaps: int = 0) -> None:
         """Publishes the file, unless the very same one is vouched for already; then its receipt."""
         output, (split, number, _) = self._output, self.shard
         receipt = self._sealed(gaps)
         with self._file:
-            if not still_claimed(output):
+            if not _is_open(output, split):
                 return
             storage.require_unchanged(output.plan.watched)
             earlier = Receipt.read_if_sound(output.receipt_path(split, number))
@@ -100,7 +108,7 @@ class ShardWriter:
 
     def _sealed(self, gaps: int = 0) -> Receipt:
         """Ends the draft, and describes it."""
-        self._records.finish()
+        self.flush()
         name = storage.name_of(self._file.path)
         shard = Shard(name=name, count=self._count, bytes=self._file.size, crc32c=self._records.crc32c)
         return Receipt(
@@ -236,6 +244,8 @@ def merge_pieces(output: Output, pieces: Iterable[Piece]) -> None:
     """Writes a shard from all its pieces, unless one bundle has committed it already."""
     pieces = list(pieces)
     shard = pieces[0].shard
+    if not _is_open(output, shard.split):
+        return
     entries = sorted((entry for piece in pieces for entry in piece.spilled), key=lambda e: e.slot.position)
     if not all(piece.spilled for piece in pieces):
         if len(pieces) > 1:
@@ -244,8 +254,6 @@ def merge_pieces(output: Output, pieces: Iterable[Piece]) -> None:
     for before, after in pairwise(entries):
         if before.slot.position == after.slot.position:
             _withdraw(output, shard, after.slot.position)
-    if not still_claimed(output):
-        return
     records = storage.read_ranges(entry.content for entry in entries if not isinstance(entry.content, str))
     writer = _SlotWriter(output, shard)
     try:
@@ -254,6 +262,11 @@ def merge_pieces(output: Output, pieces: Iterable[Piece]) -> None:
         writer.commit(gaps=entries[-1].slot.position + 1 - len(entries))
     finally:
         writer.discard()
+
+
+def _is_open(output: Output, split: str) -> bool:
+    """Whether the job may write in a split. One that is finished stays as it is while another is mended."""
+    return still_claimed(output) and not output.has_manifest(split)
 
 
 def _withdraw(output: Output, shard: ShardId, position: int) -> NoReturn:

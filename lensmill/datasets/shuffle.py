@@ -191,7 +191,9 @@ def deal_groups(shuffle: Shuffle, tally: Tally, earlier: Sequence[Deal] = ()) ->
     rng, by_size = seeds.generator(shuffle.seed, "deal"), not shuffle.parents_of
     dealt = deal(tally.groups, tally.sizes, shuffle.shares, rng, by_size=by_size, earlier=earlier)
     if shuffle.parents_of:
-        require_parents(shuffle.parents_of, len(set(dealt.splits)), len(shuffle.shares), tally.rejected)
+        shared = sum(np.isin(tally.groups, other.groups).any() for other in earlier)
+        name = f"{shuffle.parents_of}, whose ids are in other sets too," if shared else shuffle.parents_of
+        require_parents(name, len(set(dealt.splits)), len(shuffle.shares), tally.rejected)
     return dealt
 
 

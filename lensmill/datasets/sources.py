@@ -9,7 +9,7 @@ from lensmill.datasets.output import Output
 from lensmill.datasets.plan import UNSPLIT, Plan, Task, check_shard_size, to_watch
 from lensmill.datasets.reader import Dataset
 from lensmill.datasets.shards import Element
-from lensmill.datasets.truth import truth_beside
+from lensmill.datasets.truth import truth_of
 from lensmill.records.record import Record
 from lensmill.records.slots import Rejection, Slot
 
@@ -109,12 +109,13 @@ class DatasetSource(Source):
     def __init__(self, dataset: Dataset, kind: type[Record] | None) -> None:
         self.dataset = dataset
         self.kind = kind
+        self._tables = dataset.truth_tables()
 
     def inputs(self) -> Mapping[str, str]:
-        return self.dataset.fingerprints
+        return self.dataset.fingerprints | self._tables
 
     def paths(self) -> Sequence[str]:
-        return [file.path for file in self.dataset.files if file.crc32c is None]
+        return [*self._tables, *(file.path for file in self.dataset.files if file.crc32c is None)]
 
     def counts(self) -> Mapping[str, int | None]:
         return {UNSPLIT: self.dataset.count}
@@ -139,7 +140,7 @@ class DatasetSource(Source):
 
     def elements(self, plan: Plan, task: Task) -> Iterator[Element]:
         file = self.dataset.files[task.part]
-        records, truth = file.elements(self.kind), truth_beside(file.path) if file.crc32c else {}
+        records, truth = file.elements(self.kind), truth_of(file.path, self._tables)
         # Reading one ahead finds the last record, and checks the file's end before that record is used.
         for position, (record, following) in enumerate(pairwise(chain(records, [None]))):
             number = task.numbers[position]

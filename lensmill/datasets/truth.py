@@ -1,6 +1,6 @@
 """`truth.parquet`: a row for each record. Shards leave their rows with their receipts, to be joined."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -65,9 +65,9 @@ def rows_by_shard(path: str) -> Iterator[tuple[str, list[Truth]]]:
             yield name, list(map(_as_made, own))
 
 
-def truth_beside(shard: str) -> dict[int, Truth]:
-    """The rows of a finished dataset's shard, by position; none if the dataset has no truth."""
-    if not storage.exists(path := storage.join(storage.parent_of(shard), TRUTH_FILE)):
+def truth_of(shard: str, tables: Container[str]) -> dict[int, Truth]:
+    """The rows of a finished dataset's shard, by position; none unless its table is one of `tables`."""
+    if (path := storage.join(storage.parent_of(shard), TRUTH_FILE)) not in tables:
         return {}
     import pyarrow as pa
     from pyarrow import parquet
@@ -81,7 +81,7 @@ def truth_beside(shard: str) -> dict[int, Truth]:
 
 
 def _as_made(row: Truth) -> Truth:
-    return {name: value for name, value in row.items() if value is not None and name != "shard"}
+    return {name: value for name, value in row.items() if name != "shard"}
 
 
 def _read(shard: str, piece: str) -> Any:

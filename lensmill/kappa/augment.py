@@ -52,18 +52,17 @@ def _require_convergence(kappa: Image) -> None:
         raise InputError(
             f"the map's mean is {mean:.2g}, a negative mass. If it is log10 of kappa, save kappa itself"
         )
-
-
-def scalable(kappa: KappaMap) -> KappaMap:
-    """The map, unless no factor could give it an Einstein radius that means anything."""
-    low, high = float(kappa.kappa.min()), float(kappa.kappa.max())
-    if high <= 0:
-        raise InputError("the map is blank: it has no pixel above 0, so no factor gives it theta_e")
-    if 1 < low < high < 2 * low:
+    if high > 5 and kappa.mean() > 5 and (floor := np.quantile(kappa, 0.05)) < high < 2 * floor:
         raise InputError(
-            f"the map runs only from {low:.3g} to {high:.3g}, as the logarithm of a surface density does. "
+            f"the map runs only from {floor:.3g} to {high:.3g}, as the logarithm of a surface density does. "
             "Save the density itself"
         )
+
+
+def not_blank(kappa: KappaMap) -> KappaMap:
+    """The map, unless it has no mass to lens with."""
+    if kappa.kappa.max() <= 0:
+        raise InputError("the map is blank: it has no pixel above 0")
     return kappa
 
 

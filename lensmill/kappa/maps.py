@@ -16,7 +16,7 @@ from lensmill.arrays import sealed
 from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.sources import NumberedSource
 from lensmill.errors import InputError
-from lensmill.kappa.augment import scalable, usable
+from lensmill.kappa.augment import not_blank, usable
 from lensmill.kappa.settings import MapFiles
 from lensmill.limits import MAX_LIST_BYTES
 from lensmill.records.kinds import KappaMap
@@ -44,6 +44,7 @@ class MapSource(NumberedSource):
     settings: MapFiles
     length: int | None = None
     seed: int = 0
+    refuses_blank: bool = False
     kind = KappaMap
 
     def inputs(self) -> Mapping[str, str]:
@@ -100,9 +101,7 @@ class MapSource(NumberedSource):
                     sigma_crit=file.sigma_crit,
                 )
                 try:
-                    yield (
-                        scalable(usable(kappa)) if getattr(self.settings, "theta_e", None) else usable(kappa)
-                    )
+                    yield usable(not_blank(kappa) if self.refuses_blank else kappa)
                 except InputError as error:
                     raise InputError(f"{file.path}: map {row}: {error}") from None
 

@@ -97,7 +97,7 @@ class ParentSet:
             case recipes.SyntheticGalaxySet():
                 return SyntheticGalaxySource(settings, own_seed)
             case recipes.MapSet():
-                return MapSource(settings)
+                return MapSource(settings, refuses_blank=True)
             case recipes.SyntheticHaloSet():
                 return HaloSource(settings, own_seed)
             case recipes.GalaxyVaeSet():
@@ -105,7 +105,9 @@ class ParentSet:
             case recipes.KappaVaeSet():
                 return KappaSampler(settings, own_seed)
             case recipes.GalaxyRecordSet() | recipes.KappaRecordSet():
-                return StoredParents(Dataset.open(settings.path), self.kind, settings)
+                return StoredParents(
+                    Dataset.open(settings.path), self.kind, getattr(settings, "kappa_fov", None)
+                )
 
 
 def parent_sets(recipe: Recipe) -> list[ParentSet]:
@@ -140,10 +142,9 @@ def parent_id(parent: Parent) -> int:
 class StoredParents(DatasetSource):
     """A dataset's records, checked, and cut down to what lensing needs. One without an id gets its number."""
 
-    def __init__(self, dataset: Dataset, kind: type[Parent], settings: GalaxySet | KappaSet) -> None:
+    def __init__(self, dataset: Dataset, kind: type[Parent], kappa_fov: float | None) -> None:
         super().__init__(dataset, kind)
-        self._kappa_fov = getattr(settings, "kappa_fov", None)
-        self._is_scaled = bool(getattr(settings, "theta_e", None))
+        self._kappa_fov = kappa_fov
 
     def elements(self, plan: Plan, task: Task) -> Iterator[Element]:
         for position, record in enumerate(super().elements(plan, task)):
@@ -161,5 +162,4 @@ class StoredParents(DatasetSource):
                 )
             assert isinstance(record, KappaMap)
             own_id = number if record.kappa_id is None else record.kappa_id
-            record = kappa.usable(record, self._kappa_fov)
-            return replace(kappa.scalable(record) if self._is_scaled else record, kappa_id=own_id, extras={})
+            return replace(kappa.usable(kappa.not_blank(record), self._kappa_fov), kappa_id=own_id, extras={})

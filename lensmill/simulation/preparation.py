@@ -1,5 +1,7 @@
 """Preparing a recipe's pools: claiming their folders, and dealing the parents to the splits."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +11,7 @@ from lensmill.datasets.claim import check, claim, clear
 from lensmill.datasets.dealing import Deal
 from lensmill.datasets.finish import finish
 from lensmill.datasets.mending import is_whole
-from lensmill.datasets.occupants import refuse_linked, refuse_own_inputs
+from lensmill.datasets.occupants import occupants_of, refuse_linked, refuse_own_inputs
 from lensmill.datasets.output import Output
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import ShardId, write_shard
@@ -51,7 +53,7 @@ class Pools:
         for output in self.outputs.values():
             check(output, overwrite=overwrite)
         if overwrite and (found := self._found()):
-            refuse_linked((each.root for each in found), self._boundary)
+            refuse_linked(path for each in found for path in self._way_to(each))
             inputs = {path for output in self.outputs.values() for path in output.plan.inputs}
             refuse_own_inputs(inputs, [each for output in found for each in check(output, overwrite=True)])
 
@@ -72,20 +74,23 @@ class Pools:
     def remove(self) -> None:
         """Removes what lensmill wrote in the folder, of whatever recipe, unless a link leads to it."""
         for output in self._found():
-            if storage.is_within(output.root, self._boundary):
+            if not any(map(os.path.islink, self._way_to(output))):
                 clear(output)
                 storage.remove(storage.join(output.root, DEAL))
                 storage.remove_if_empty(output.root)
         storage.remove_if_empty(self.root)
 
-    @property
-    def _boundary(self) -> str:
-        """Nothing outside it is removed. A run's `_pools` may be a link to those of another run."""
-        return storage.parent_of(self.root) if storage.name_of(self.root) == POOLS else self.root
+    def _way_to(self, pool: Output) -> list[str]:
+        """The folders on the way to a pool that its user did not name. A run's `_pools` may be another's."""
+        return [pool.root, self.root] if storage.name_of(self.root) == POOLS else [pool.root]
 
     def _found(self) -> list[Output]:
         inside = (entry.path for entry in storage.list_folder(self.root) if entry.is_folder)
-        return [Output.at(path, Plan({UNSPLIT: None})) for path in inside if _is_pool(path)]
+        named = (path for path in inside if re.fullmatch(r"(galaxies|kappa)-\d+", storage.name_of(path)))
+        outputs = (Output.at(path, Plan({UNSPLIT: None})) for path in named)
+        return [
+            each for each in outputs if all(o.provenance.shard_name == CHUNK_NAME for o in occupants_of(each))
+        ]
 
     def _claim(self, name: str, repair: bool) -> None:
         output = self.outputs[name]
@@ -134,11 +139,6 @@ def prepare_here(root: str, sets: Sequence[ParentSet]) -> None:
         for chunk in plan_gathers(shuffle, runs[name], dealt):
             write_shard(pools.outputs[name], ShardId.of(chunk.first), gather(shuffle, chunk, dealt))
         finish(pools.outputs[name])
-
-
-def _is_pool(folder: str) -> bool:
-    role, _, position = storage.name_of(folder).partition("-")
-    return role in ("galaxies", "kappa") and position.isdecimal()
 
 
 def _output(root: str, parents: ParentSet, twins: Sequence[ParentSet]) -> Output:
