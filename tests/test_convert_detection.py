@@ -250,3 +250,22 @@ def test_two_spellings_of_a_path_are_one_image(tmp_path):
 def test_the_records_may_not_take_another_files_name(name):
     with pytest.raises(LensmillError, match="another kind of file"):
         DetectionSettings.parse({"csv": "a.csv", "image_dir": "in", "output_dir": "out", "name": name})
+
+
+@pytest.mark.parametrize("size", ["NA,NA", "-1,-1", "27,12"])
+def test_a_size_that_is_unknown_or_the_boxes_own_contradicts_nothing(convert, size):
+    assert "1 record" in convert(table=f"{HEADER}a.jpg,{size},cat,3,4,30,16\n")
+
+
+@pytest.mark.parametrize(
+    "cell", ['"[[1,2],\n[3,4],\n[5,6],\n[7,8]]"', '"big,\nold, grey, wet, shy, thin, tame, odd"']
+)
+def test_a_remark_may_run_over_several_lines(tmp_path, cell):
+    table = f"filename,class,xmin,ymin,xmax,ymax,remark\na.jpg,cat,3,4,30,16,{cell}\n"
+    assert planned(tmp_path, table) == [("a.jpg", ["cat"], [(3, 4, 30, 16)])]
+
+
+def test_stray_quotes_swallow_no_short_row(tmp_path):
+    table = 'filename,class,xmin,ymin,xmax,ymax,note,who\na.jpg,cat,1,1,9,9,"big\nb.png,cat,1,1,9,9,5"\n'
+    with pytest.raises(LensmillError, match="line 2: a quoted cell runs on"):
+        planned(tmp_path, table)

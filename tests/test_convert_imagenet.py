@@ -144,6 +144,8 @@ def layout(folder, *inside):
         ("train2017", "val2017", "test2017"),
         ("seg_train", "Val Set", "testset"),
         ("train", "val", "train_masks"),
+        ("training_set", "validation_set", "single_prediction"),
+        ("seg_train/seg_train", "seg_val/seg_val", "seg_pred"),
     ],
 )
 def test_splits_are_known_however_they_are_spelled(convert, tmp_path, names):
@@ -233,3 +235,10 @@ def test_a_jpegs_header_is_read_as_pillow_reads_it(tmp_path, options):
     path = picture(tmp_path / "a.jpg", 301, 17, **options)
     found = read_encoded(str(path))
     assert (found.format, found.mode, found.width, found.height) == ("JPEG", Image.open(path).mode, 301, 17)
+
+
+def test_a_folder_without_images_does_not_make_splits_classes(tmp_path):
+    layout(tmp_path, "train2017/ant", "train2017/bee")
+    (tmp_path / "in/annotations").mkdir()
+    (tmp_path / "in/annotations/all.json").touch()
+    assert list(planned(tmp_path).described["classes"].values()) == ["ant", "bee"]

@@ -170,6 +170,7 @@ def test_another_range_needs_white_level(convert, folder, kind, name, dtype, whi
         ((RAMP - 0.5).astype("f4"), [], "run from -0.5 to 0.5"),
         ((RAMP + 5).astype("f4"), ["--white_level=2"], "run from 5 to 6"),
         (np.dstack([4095 * RAMP] * 3).astype("u2"), [], "only their upper 8 bits"),
+        (np.pad([[65535]], (0, 59), constant_values=900).astype("u2"), [], "run from 900 to 65535"),
         (np.dstack([RAMP] * 3).astype("f4"), [], "a TIFF that Pillow cannot read"),
     ],
 )
@@ -220,3 +221,9 @@ def test_a_dataset_class_does_not_drop_all_that_an_image_shows(convert_pairs, fo
     assert "blank but for its alpha" in convert_pairs([path], [path], steps=["rgba2rgb"], status=2)
     cv2.imwrite(path, np.dstack([255 * RAMP] * 3).astype("u2"))
     assert "only their upper 8 bits" in convert_pairs([path], [path], status=2)
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_a_picture_that_is_transparent_all_over_is_refused(convert, folder, alpha):
+    Image.fromarray(np.dstack([255 * RAMP] * 3 + [alpha + 0 * RAMP]).astype("u1")).save(folder / "a.png")
+    assert "without its alpha channel" in convert("imagenet", status=2)

@@ -15,6 +15,10 @@ from lensmill.errors import InputError
 _ROUNDING = 0.5 / 255
 _DARK = 1 / 16
 """Data of 12 bits stay below this part of 16 bits' range."""
+_NOT_HOT = 0.999
+"""The share of pixels that must be dark for the image to be, whatever its few hot pixels hold."""
+_FAINTEST = 2
+"""Levels of contrast that nobody sees."""
 
 
 def as_jpeg(image: Encoded, settings: PictureSettings) -> Encoded:
@@ -56,9 +60,12 @@ def _in_eight_bits(image: Image.Image, white_level: float | None) -> Image.Image
         raise InputError("it holds NaN or infinity")
     white = white_level or (1 if image.mode == "F" else 2**16 - 1)
     levels = np.rint(values.clip(0, white) / white * 255).astype(np.uint8)
-    is_beyond = low < -_ROUNDING * white or peak > (1 + _ROUNDING) * white
-    is_lost = low < peak and levels.min() == levels.max() in (0, 255)
-    if is_lost if white_level else is_beyond or 0 < peak < _DARK * white:
+    if white_level:
+        is_doubtful = low < peak and levels.min() == levels.max() in (0, 255)
+    else:
+        is_dark = 0 < (np.quantile(values, _NOT_HOT) or peak) < _DARK * white
+        is_doubtful = is_dark or low < -_ROUNDING * white or peak > (1 + _ROUNDING) * white
+    if is_doubtful:
         raise InputError(
             f"its values run from {low:g} to {peak:g}, where 0 is black and {white:g} is white; "
             "set white_level to the value that is white"
@@ -71,6 +78,14 @@ def _in_eight_bits(image: Image.Image, white_level: float | None) -> Image.Image
 
 def _on_background(image: Image.Image, background: str) -> Image.Image:
     flat = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
-    if flat.getcolors(1) and not image.getchannel("A").getcolors(1):
-        raise InputError(f"it is {background} where it is not transparent; set background to another colour")
+    if _contrast(flat) <= _FAINTEST < _contrast(image):
+        raise InputError(
+            f"it is {background} where it is not transparent; set background to another colour, "
+            "or save it without its alpha channel"
+        )
     return flat
+
+
+def _contrast(image: Image.Image) -> int:
+    """The widest range of any channel."""
+    return int(np.ptp(np.asarray(image), axis=(0, 1)).max())

@@ -1,5 +1,6 @@
 """Bounding boxes, and the sizes that their table states for the images."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
@@ -12,6 +13,7 @@ from lensmill.records.example import Features
 
 EDGES = ("xmin", "ymin", "xmax", "ymax")
 SIDES = ("width", "height")
+_UNKNOWN = ("", "-1", "na", "n/a", "nan", "null", "none")
 _KEYS = [f"image/object/bbox/{edge}" for edge in EDGES]
 
 
@@ -60,8 +62,12 @@ class StatedSize(NamedTuple):
         """Each size that an image's rows state."""
         sizes: dict[tuple[float, float], str] = {}
         for row in rows:
-            width, height = (row.number(side) if row.cells.get(side) else 0 for side in SIDES)
-            sizes.setdefault((width, height), row.where)
+            known = (row.cells.get(side, "").casefold() not in _UNKNOWN for side in SIDES)
+            width, height = (
+                row.number(side) if is_known else 0 for side, is_known in zip(SIDES, known, strict=True)
+            )
+            if not _is_the_boxes_own(row, width, height):
+                sizes.setdefault((width, height), row.where)
         return tuple(cls(*size, where) for size, where in sizes.items() if any(size))
 
     def require_of(self, image: Encoded, orientation: int) -> None:
@@ -80,6 +86,14 @@ class StatedSize(NamedTuple):
 
     def _fits(self, width: int, height: int) -> bool:
         return self.width in (0, width) and self.height in (0, height)
+
+
+def _is_the_boxes_own(row: TableRow, width: float, height: float) -> bool:
+    """Some tables give each box's size under these names. A box at the origin could be the whole image."""
+    if not all(row.cells.get(edge) for edge in EDGES):
+        return False
+    xmin, ymin, xmax, ymax = (row.number(edge, may_be_large=False) for edge in EDGES)
+    return bool(xmin or ymin) and math.isclose(xmax - xmin, width) and math.isclose(ymax - ymin, height)
 
 
 def box_features(boxes: Sequence[Box], width: float = 1, height: float = 1) -> Features:

@@ -35,7 +35,9 @@ def subfolders(folder: str) -> dict[str, str]:
 
 def split_folders(folder: str, classes: Container[str]) -> dict[str, str]:
     """The folders of `train` and `validation` in a folder; none if it holds classes, such as `classes`."""
-    inside = subfolders(folder)
+    if not any(map(_split_in, inside := subfolders(folder))):
+        return {}
+    inside = {name: path for name, path in inside.items() if _holds_images(path)}
     named = _named_as_splits({path: name for name, path in inside.items()}, classes)
     splits: dict[str, str] = {}
     for path in filter(_holds_classes, named):
@@ -47,20 +49,27 @@ def split_folders(folder: str, classes: Container[str]) -> dict[str, str]:
                 f"{folder}: {', '.join(inside)} look like splits, but hold no class folders; {_REMEDY}"
             )
         return {}
-    others = [path for path in inside.values() if path not in named and _holds_images(path)]
+    others = [path for path in inside.values() if path not in named]
     if len(others) > len(named) or splits.keys().isdisjoint(_WRITTEN):
         raise InputError(
             f"{next(iter(splits.values()))} looks like a split, but {folder} does not look like a folder of "
             f"train and validation; convert that split by itself, or {_REMEDY}"
         )
-    return {split: splits[split] for split in _WRITTEN if split in splits}
+    return {split: _unwrapped(splits[split], split) for split in _WRITTEN if split in splits}
+
+
+def _unwrapped(folder: str, split: str) -> str:
+    """Unpacking an archive often gives `train/train`, with the classes in the inner one."""
+    inside = subfolders(folder)
+    is_wrapped = [_split_in(name) for name in inside] == [split] and _holds_classes(*inside.values())
+    return next(iter(inside.values())) if is_wrapped else folder
 
 
 def _named_as_splits(names: Mapping[str, str], classes: Container[str]) -> dict[str, str]:
     """Each such folder's split. `bullet_train` is none among classes, nor is `train_masks` beside `train`."""
     told = {path: split for path, name in names.items() if name not in classes and (split := _split_in(name))}
     plain = {path: split for path, split in told.items() if names[path].lower() in _SPLITS}
-    if len(told) < len(names):
+    if len(told) < len(names) and len({told[path] for path in filter(_holds_classes, told)}) < 2:
         return plain
     return plain | {path: split for path, split in told.items() if split not in plain.values()}
 

@@ -131,7 +131,9 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
     def _split_folders(self, classes: Container[str]) -> dict[str, str]:
         splits = split_folders(self.settings.folder, classes)
         for folder in set(subfolders(self.settings.folder).values()) - set(splits.values()) if splits else ():
-            self.left_out["files_outside_class_folders"] += sum(1 for _ in storage.walk(folder))
+            inner = tuple(f"{split}/" for split in splits.values())
+            outside = (entry for entry in storage.walk(folder) if not entry.path.startswith(inner))
+            self.left_out["files_outside_class_folders"] += sum(1 for _ in outside)
         folders = splits or {self.settings.split: self.settings.folder}
         for folder in folders.values():
             self.left_out["files_outside_class_folders"] += len(storage.find(folder, IMAGE_FILE))

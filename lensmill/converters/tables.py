@@ -99,9 +99,10 @@ def read_table(
     places = _places(header, [*columns, *optional])
     if repeated := [header[n] for n in places.values() if header.count(header[n]) > 1]:
         raise InputError(f"{path}: line {header_line}: there are two columns called {repeated[0]}")
+    required = [places[column] for column in columns]
     for line, cells in _rows(path, text, delimiter):
         where = f"{path}: line {line}"
-        if any(_holds_a_row(cell, delimiter, len(header)) for cell in cells):
+        if _swallows_a_row(cells, delimiter, len(header), required):
             raise InputError(f"{where}: a quoted cell runs on over other rows; is a quote left open?")
         picked = {column: cells[n] if n < len(cells) else "" for column, n in places.items()}
         numbers = sum(cell[:1].isdigit() for cell in picked.values())
@@ -134,9 +135,17 @@ def _rows(path: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]
         raise InputError(f"{path}: line {done + 1}: not valid CSV ({error}); is a quote left open?") from None
 
 
-def _holds_a_row(cell: str, delimiter: str, width: int) -> bool:
-    """Two stray quotes make one valid cell of all that lies between them."""
-    return _has_a_break(cell) and cell.count(delimiter) >= width - 1
+def _swallows_a_row(cells: Sequence[str], delimiter: str, width: int, required: Sequence[int]) -> bool:
+    """Two stray quotes make one valid cell of all that lies between them. A row shows by its numbers."""
+    for place, cell in enumerate(cells):
+        if _has_a_break(cell):
+            spans_a_row = cell.count(delimiter) >= width - 1
+            for line in delimiter.join(cells[place:] if spans_a_row else [cell]).splitlines()[1:]:
+                found = line.split(delimiter)
+                words = [n for n in required if n < len(found) and re.search(r"[^-+.,\deE\s]", found[n])]
+                if len(found) > max(required) and len(words) <= 2:
+                    return True
+    return False
 
 
 def _has_a_break(cell: str) -> bool:
