@@ -227,3 +227,20 @@ def test_arrays_among_the_extras_keep_their_shape_and_type(tmp_path, lensmill):
 def test_what_cannot_be_stored_is_refused(features, cause, tmp_path):
     with pytest.raises(LensmillError, match=f"example 1: .*{cause}"):
         write_examples([USUAL, features], dict, tmp_path)
+
+
+@pytest.mark.parametrize("files", [["sds"], ["ds"], ["d", "s"], ["s" * 70 + "d"], ["g" + "s" * 70 + "d"]])
+def test_a_damaged_record_among_sound_ones_is_named(files, tmp_path, lensmill):
+    records = {
+        "s": {"kappa": [bytes(16)], "kappa pixels": [2]},
+        "d": {"kappa": [bytes(12)], "kappa pixels": [2]},
+        "g": {"image": [bytes(16)], "height": [2]},
+    }
+    for number, letters in enumerate(files):
+        write_with_tensorflow(tmp_path / f"{number}.tfrecord", map(records.get, letters))
+    cause = f"0.tfrecord: record {files[0].index('d')}: 'kappa' has 12 bytes"
+    assert cause in lensmill("verify", tmp_path, status=1)
+    assert cause in lensmill("export", tmp_path, "--output", tmp_path / "a.h5", status=2)
+    for loader in (load.numpy_records, load.tf_dataset):
+        with pytest.raises(LensmillError, match=cause):
+            list(loader(tmp_path))

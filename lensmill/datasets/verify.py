@@ -71,17 +71,33 @@ def _check_dataset(findings: Findings, manifest: Manifest | None) -> None:
             findings.problems.append(f"{storage.join(folder, MANIFEST)}: missing")
         files = list(map(DataFile.unlisted, present))
 
-    def check(file: DataFile) -> int | str:
+    surveys = {file: LayoutSurvey(manifest.kind if manifest else "") for file in files}
+
+    def problem_of(file: DataFile) -> str | None:
         try:
-            return _check_file(file, manifest)
+            _check_file(file, manifest, surveys[file])
         except InputError as error:
             return str(error)
+        return None
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        outcomes = list(pool.map(check, files))
+        problems = list(pool.map(problem_of, files))
     findings.files = len(files)
-    findings.records = sum(outcome for outcome in outcomes if isinstance(outcome, int))
-    findings.problems += (outcome for outcome in outcomes if isinstance(outcome, str))
+    sound_kinds = set() if manifest else {kind for survey in surveys.values() for kind in survey.sound_kinds}
+    for file, problem in zip(files, problems, strict=True):
+        if problem := _damage(file, surveys[file], sound_kinds) or problem:
+            findings.problems.append(problem)
+        else:
+            findings.records += file.count or surveys[file].count
+
+
+def _damage(file: DataFile, survey: LayoutSurvey, sound_kinds: set[str]) -> str | None:
+    """Without a manifest, only the other records tell a damaged one of ours from somebody else's."""
+    try:
+        survey.require_sound(file.path, sound_kinds)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _listing_problems(folder: str, manifest: Manifest, present: list[str]) -> Iterator[str]:
@@ -99,23 +115,21 @@ def _listing_problems(folder: str, manifest: Manifest, present: list[str]) -> It
             yield f"{path}: its checksum is not the manifest's"
 
 
-def _check_file(file: DataFile, manifest: Manifest | None) -> int:
-    """The number of records, all sound."""
+def _check_file(file: DataFile, manifest: Manifest | None, survey: LayoutSurvey) -> None:
+    """Shows each record to `survey`, and raises at the first that is not sound."""
     if manifest and manifest.kind == "npz" and file.path.endswith(".npz"):
         file.require_checksum(checksum_of(file.path))
-        return file.count or 0
+        return
     promised = Layout(kind=manifest.kind, features=manifest.features) if manifest else None
-    survey, fitting, count = LayoutSurvey(manifest.kind if manifest else ""), None, 0
-    for data in file.records():
-        with file.blamed(count):
+    fitting = None
+    for number, data in enumerate(file.records()):
+        with file.blamed(number):
             record = _parse(data, manifest)
             if isinstance(record, Record):
                 _check_finite(record)
             survey.add(record)
             if promised and not promised.is_dated and survey.layout is not fitting:
                 _check_layout(fitting := survey.layout, promised)
-        count += 1
-    return count
 
 
 def _parse(data: bytes, manifest: Manifest | None) -> Record | RawRecord:

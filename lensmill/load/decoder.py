@@ -30,6 +30,8 @@ class Decoder:
     decode_images: bool = True
     keys: tuple[str, ...] | None = None
     """The features to give; all if None."""
+    sound_kinds: frozenset[str] = frozenset()
+    """Those of our kinds that some records are known to be of."""
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -46,7 +48,7 @@ class Decoder:
         if self.is_regular:
             return shaped(self.fields, decode_example(data))
         features = decode_features(data)
-        return shaped(_fields_for(self, Form.of(features, self.layout.kind)), features)
+        return shaped(_fields_for(self, Form.of(features, self.layout.kind, self.sound_kinds)), features)
 
     def _chosen(self, layout: Layout) -> dict[str, Field]:
         fields = fields_of(layout, self.arrays, self.decode_images)

@@ -14,25 +14,29 @@ from lensmill.records.slots import RawRecord
 
 
 class Scan(NamedTuple):
-    """The layout of the records that were read, and their number."""
+    """The layout of the records that were read, their number, and those of our kinds that they are of."""
 
     layout: Layout
     records: int
+    sound_kinds: frozenset[str] = frozenset()
 
 
 def scanned(files: Sequence[DataFile], most: int | None = None) -> Scan:
-    """Reads every record, or the first `most` of each file."""
+    """Reads every record, or the first `most` of each file. A damaged one is an error."""
 
-    def scan(file: DataFile) -> Scan:
-        survey, records = LayoutSurvey(), 0
+    def scan(file: DataFile) -> LayoutSurvey:
+        survey = LayoutSurvey()
         for data in islice(file.records(), most):
             survey.add(RawRecord(data))
-            records += 1
-        return Scan(survey.layout, records)
+        return survey
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        scans = list(pool.map(scan, files))
-    return Scan(merge_layouts(each.layout for each in scans), sum(each.records for each in scans))
+        surveys = list(pool.map(scan, files))
+    sound_kinds = frozenset(kind for survey in surveys for kind in survey.sound_kinds)
+    for file, survey in zip(files, surveys, strict=True):
+        survey.require_sound(file.path, sound_kinds)
+    layout = merge_layouts(survey.layout for survey in surveys)
+    return Scan(layout, sum(survey.count for survey in surveys), sound_kinds)
 
 
 def listed_layout(manifest: Manifest | None, first: DataFile) -> Layout | None:

@@ -61,11 +61,7 @@ class Stored:
             files = _level(levels, options.resolution)
         elif options.resolution:
             raise SettingsError(f"resolution: {path} is no pyramid")
-        listed = listed_layout(manifest, files[0])
-        layout = listed or scanned(files[:: -(-len(files) // _SAMPLED_FILES)], _SAMPLED_RECORDS).layout
-        decoder = Decoder(
-            layout, listed is not None, manifest.arrays if manifest else {}, options.decode_images
-        )
+        decoder = _decoder(files, manifest, options.decode_images)
         stored = cls(files, decoder, manifest, bool(levels), _labels(files) if levels else None)
         return stored.with_features(options.features, path) if options.features else stored
 
@@ -116,6 +112,15 @@ class Stored:
             Share(file, (reader - start) % readers, readers)
             for file, start in zip(self.files, starts, strict=False)
         ]
+
+
+def _decoder(files: Sequence[DataFile], manifest: Manifest | None, decode_images: bool) -> Decoder:
+    """By the manifest's word if that tells all, else by a sample."""
+    arrays = manifest.arrays if manifest else {}
+    if listed := listed_layout(manifest, files[0]):
+        return Decoder(listed, True, arrays, decode_images)
+    sample = scanned(files[:: -(-len(files) // _SAMPLED_FILES)], _SAMPLED_RECORDS)
+    return Decoder(sample.layout, False, arrays, decode_images, sound_kinds=sample.sound_kinds)
 
 
 def _occupied(files: Sequence[DataFile]) -> list[DataFile]:

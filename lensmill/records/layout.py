@@ -1,7 +1,7 @@
 """What a set of records has in common: their kind, and each feature's type, shape and unit."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache, reduce
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from lensmill.records.example import Encodable, Features, is_image
 from lensmill.records.extras import described_arrays
 from lensmill.records.kinds import KINDS, kind_of
 from lensmill.records.record import Record
-from lensmill.records.sequences import Steps, decode_features
+from lensmill.records.sequences import Decoded, Steps, decode_features
 from lensmill.records.slots import RawRecord
 
 FORMATS = ("pyramid", "detection", "imagenet", "hdf5", "npz", "dataset")
@@ -122,14 +122,17 @@ class Form(NamedTuple):
     features: frozenset[tuple[str, _FeatureForm]] = frozenset()
 
     @classmethod
-    def of(cls, features: Mapping[str, Any], kind: str = "") -> "Form":
-        """Arrays are recognised, unless `kind` is one of `FORMATS`, whose converters describe their own."""
+    def of(cls, features: Mapping[str, Any], kind: str = "", sound_kinds: Collection[str] = ()) -> "Form":
+        """Arrays are recognised, unless `kind` is one of `FORMATS`, whose converters describe their own.
+
+        For `sound_kinds`, see `as_ours`.
+        """
         if kind in FORMATS:
             return cls.of_lists(features, kind)
         if is_pyramid(features):
             dtype = "uint8" if isinstance(features["data"], tuple) else "float32"
             return cls.of_lists(features, "example", data=(dtype, tuple(map(int, features["shape"]))))
-        record = as_ours(features)
+        record = as_ours(features, sound_kinds=sound_kinds)
         return cls.of_record(record, features) if record else cls.of_lists(features, "example")
 
     @classmethod
@@ -161,14 +164,21 @@ def layout_of(form: Form) -> Layout:
     return Layout(kind=form.kind, features=features)
 
 
-def as_ours(features: Mapping[str, Any], data: bytes = b"") -> Record | None:
-    """The record that the features make, if any. Other people's Examples may share some of our names."""
+def as_ours(
+    features: Mapping[str, Any], data: bytes = b"", sound_kinds: Collection[str] = ()
+) -> Record | None:
+    """The record that the features make, if any. Other people's Examples may share some of our names.
+
+    `sound_kinds` are those that other records of the dataset parse as. To fail as one of them is damage.
+    """
     if not (kind := kind_of(features)):
         return None
     context = {key: values for key, values in features.items() if not isinstance(values, list)}
     try:
         return kind.from_features(context, data)
     except InputError:
+        if kind.kind in sound_kinds:
+            raise
         return None
 
 
@@ -180,6 +190,9 @@ class LayoutSurvey:
 
     def __init__(self, kind: str = "") -> None:
         self.layout = Layout()
+        self.sound_kinds: set[str] = set()
+        self._suspects: dict[str, tuple[int, Decoded]] = {}
+        self.count = 0
         self._kind = kind if kind in FORMATS else "example"
         self._latest: object = None
         self._forms: LRUCache[Form, bool] = LRUCache(256)
@@ -191,16 +204,34 @@ class LayoutSurvey:
                 self._latest = outline
                 self._add(Form.of_record(record, record.stored_features()))
         elif isinstance(record, RawRecord):
-            try:
-                self._add(Form.of(decode_features(record.data), self._kind))
-            except InputError:
-                self._add(Form("bytes"))
+            self._add(self._examined(record.data))
         else:
             self._add(Form.of_lists(record, self._kind))
+        self.count += 1
+
+    def require_sound(self, path: str, sound_kinds: Collection[str]) -> None:
+        """Raises if a record of the file `path` has the marks of one of these kinds, and failed to parse."""
+        for number, features in self._suspects.values():
+            try:
+                as_ours(features, sound_kinds=sound_kinds)
+            except InputError as error:
+                raise InputError(f"{path}: record {number}: {error}") from None
+
+    def _examined(self, data: bytes) -> Form:
+        """A record's form. The first to have a kind's marks without being of it is kept as a suspect."""
+        try:
+            features: Any = decode_features(data)
+        except InputError:
+            return Form("bytes")
+        form = Form.of(features, self._kind)
+        if form.kind == "example" and (claimed := kind_of(features)):
+            self._suspects.setdefault(claimed.kind, (self.count, features))
+        return form
 
     def _add(self, form: Form) -> None:
         if form not in self._forms:
             self._forms[form] = True
+            self.sound_kinds |= {form.kind} & KINDS.keys()
             self.layout = self.layout.merged(layout_of(form))
 
 

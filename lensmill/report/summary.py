@@ -14,7 +14,7 @@ from lensmill.datasets.reader import DataFile, Dataset, dataset_folders
 from lensmill.load.decoder import Example
 from lensmill.load.fields import TEXT
 from lensmill.load.for_numpy import read_share
-from lensmill.load.layouts import listed_layout, scanned
+from lensmill.load.layouts import Scan, listed_layout, scanned
 from lensmill.load.options import Reading
 from lensmill.load.stored import Share, Stored, levels_of
 from lensmill.load.uniform import pieces, shape_of
@@ -130,7 +130,7 @@ def summarise(part: Part, size: int) -> Summary:
     """Without a manifest, every file is read through to count its records and to find their features."""
     manifest, files = part.manifest, [file for file in part.files if file.count != 0]
     listed = listed_layout(manifest, files[0]) if files else Layout()
-    layout, count = (listed, sum(file.count or 0 for file in files)) if listed else scanned(files)
+    layout, count, _ = Scan(listed, sum(file.count or 0 for file in files)) if listed else scanned(files)
     sizes = storage.stat_all(file.path for file in part.files)
     summary = Summary(
         name=part.name,
