@@ -44,8 +44,8 @@ def make_oldest(folder):
     (folder / "manifest.json").write_text(json.dumps(content))
 
 
-def png(level):
-    Image.new("RGB", (3, 2), (level, 0, 9)).save(content := io.BytesIO(), "PNG")
+def png(level, kind="PNG"):
+    Image.new("RGB", (3, 2), (level, 0, 9)).save(content := io.BytesIO(), kind)
     return content.getvalue()
 
 
@@ -244,3 +244,51 @@ def test_a_damaged_record_among_sound_ones_is_named(files, tmp_path, lensmill):
     for loader in (load.numpy_records, load.tf_dataset):
         with pytest.raises(LensmillError, match=cause):
             list(loader(tmp_path))
+
+
+@pytest.mark.parametrize("kind", ["BMP", "GIF"])
+def test_a_late_image_may_have_another_format(stored, kind):
+    folder = stored(
+        [{"image/encoded": [png(1, each)], "car": [b"BMW" * 9]} for each in ["PNG"] * 70 + [kind]]
+    )
+    expected = {"image": [[[1, 0, 9]] * 3] * 2, "car": b"BMW" * 9}
+    for loader in (load.numpy_records, load.tf_dataset):
+        assert (
+            plainly(loader(folder)) == plainly(loader(folder, features=["image", "car"])) == [expected] * 71
+        )
+
+
+@pytest.mark.parametrize("others", [{"n": [1]}, {"n": Steps([[1]])}], ids=["parsed", "decoded in Python"])
+@pytest.mark.parametrize("has_image", [[True] * 70 + [False], [False] * 70 + [True]])
+def test_images_that_some_records_lack_are_decoded(has_image, others, tmp_path, lensmill):
+    records = [others | ({"image/encoded": [png(1)]} if has else {}) for has in has_image]
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", records)
+    for features in (None, ["image", "n"]):
+        assert ["image" in each for each in load.numpy_records(path, features=features)] == has_image
+        shapes = [each["image"].shape for each in load.tf_dataset(path, features=features)]
+        assert shapes == [(2, 3, 3) if has else (0, 0, 3) for has in has_image]
+    assert next(iter(load.tf_dataset(path, batch_size=71)))["image"].shape == (71, 2, 3, 3)
+    lensmill("report", tmp_path)
+    lensmill("export", path, "--output", tmp_path / "a.h5")
+    assert from_hdf5(tmp_path / "a.h5", 71)[has_image.index(True)]["image/encoded"] == png(1)
+
+
+def test_an_image_keeps_its_name_or_the_loader_says_why_not(tmp_path):
+    usual = {"image/encoded": [png(1)]}
+    broken = write_with_tensorflow(tmp_path / "a.tfrecord", [usual] * 70 + [{"image/encoded": [b"gone"]}])
+    with pytest.raises(LensmillError, match="record 70: 'image/encoded' is no JPEG"):
+        list(load.numpy_records(broken))
+    assert list(load.numpy_records(broken, decode_images=False))[-1] == {"image/encoded": b"gone"}
+    taken = write_with_tensorflow(tmp_path / "b.tfrecord", [usual] * 70 + [usual | {"image": [5]}])
+    last = list(load.numpy_records(taken))[-1]
+    assert (last["image"].shape, last["image@stored"]) == ((2, 3, 3), 5)
+    for path in (broken, taken):
+        with pytest.raises(LensmillError, match="'image/encoded' cannot be given as 'image'"):
+            load.tf_dataset(path, features=["image"])
+
+
+def test_a_gan_needs_an_image_in_every_record(tmp_path):
+    label = {"image/class/label": [1]}
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", [label | {"image/encoded": [png(1)]}, label])
+    with pytest.raises(LensmillError, match="some records have no image"):
+        load.gan_input(path, batch_size=1, image_size=2, num_labels=2)

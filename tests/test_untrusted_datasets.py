@@ -84,11 +84,11 @@ def test_a_listed_file_cannot_be_a_device(dataset, lensmill):
     assert "dataset_size.txt: not an ordinary file" in lensmill("verify", dataset, status=1)
 
 
-def test_only_jpegs_and_pngs_reach_the_image_library(tmp_path):
+def test_only_four_formats_reach_the_image_library(tmp_path):
     files = {kind: io.BytesIO() for kind in ("PNG", "EPS")}  # Pillow has Ghostscript run an EPS file.
     for kind, content in files.items():
         Image.new("RGB", (3, 2)).save(content, kind)
     write_examples(files.values(), lambda content: {"x": content.getvalue()}, tmp_path)
     edit_manifest(tmp_path, features={"x": {"type": "bytes", "shape": [], "holds": "image"}})
-    with pytest.raises(LensmillError, match="record 1: 'x' is no JPEG or PNG"):
+    with pytest.raises(LensmillError, match="record 1: 'x' is no JPEG, PNG, GIF or BMP"):
         list(load.numpy_records(tmp_path))

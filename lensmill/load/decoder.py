@@ -17,6 +17,8 @@ from lensmill.records.layout import FeatureLayout, Form, Layout, layout_of
 from lensmill.records.sequences import Steps, decode_features
 
 Example = dict[str, Any]
+_STORED = "@stored"
+"""Marks a late feature whose name a decoded image already has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,19 +62,26 @@ class Decoder:
 
 @lru_cache(maxsize=256)
 def _fields_for(decoder: Decoder, form: Form) -> dict[str, Field]:
+    """The fields of one record. Those that the decoder knows keep their names."""
     own, known = layout_of(form), decoder.layout.features
     features = {key: _in_context(each, known.get(key)) for key, each in own.features.items()}
-    absent = {key: each for key, each in known.items() if key not in features}
-    fields = decoder._chosen(Layout(kind=own.kind, features=features | absent))
-    return {name: each for name, each in fields.items() if each.key in features}
+    if decoder.decode_images:  # What was pixels so far does not turn into bytes.
+        features |= {key: known[key] for key in features if key in known and known[key].holds == "image"}
+    fields = decoder._chosen(Layout(kind=own.kind, features=known | features))
+    names = {each.key: name for name, each in decoder.fields.items()}
+    return {
+        names.get(each.key, name + _STORED if name in decoder.fields else name): each
+        for name, each in fields.items()
+        if each.key in features
+    }
 
 
 def _in_context(own: FeatureLayout, known: FeatureLayout | None) -> FeatureLayout:
     """One record's feature: of its own type, and of the other records' rank where it can be."""
     both = own.merged(known)
-    if own.holds == "steps" and both.is_mixed:
+    if own.holds == "steps" and both.is_mixed:  # A list of its steps, as in the other records.
         return own.model_copy(update={"shape": (None, None)})
-    if both.holds in ("array", "mixed"):
+    if both.holds in ("array", "mixed"):  # Just as the record describes it.
         return own.model_copy(update={"optional": True})
     return both.model_copy(update={"type": own.type}) if both.is_mixed else both
 
@@ -90,7 +99,9 @@ def _value(field: Field, features: Mapping[str, Values]) -> Any:
     values: Any = features[field.source]
     if field.is_image:
         if not is_image(values):  # Pillow knows formats that it hands to other programs.
-            raise InputError(f"{field.key!r} is no JPEG or PNG, as in other records; set decode_images=False")
+            raise InputError(
+                f"{field.key!r} is no JPEG, PNG, GIF or BMP, as in other records; set decode_images=False"
+            )
         return decoded_rgb(field.key, values[0])
     if field.dtype == TEXT and len(field.shape) < 2:
         return values[0] if not field.shape and len(values) == 1 else list(values)

@@ -104,7 +104,7 @@ def _field(key: str, layout: Layout, converted: ArrayLayout | None, decode_image
         return replace(field, shape=stored.shape or (1,))
     if key.startswith(_PER_OBJECT):
         return replace(field, shape=(None,))
-    if decode_images and stored.holds == "image" and not stored.optional:
+    if decode_images and stored.holds == "image":
         return replace(field, dtype="uint8", shape=(None, None, 3), is_image=True)
     return field
 

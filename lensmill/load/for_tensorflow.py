@@ -129,14 +129,14 @@ def _python_reader(stored: Stored, shares: Sequence[Share]) -> Any:
 def _element_spec(field: Field) -> Any:
     if field.is_ragged:
         return tf.RaggedTensorSpec((None, None), field.dtype)
-    if field.optional:
+    if field.optional and not field.is_image:
         return tf.TensorSpec([None] * (max(len(field.shape), 1) if field.is_irregular else 1), field.dtype)
     return tf.TensorSpec(field.static_shape, field.dtype)
 
 
 def _element(value: Any, spec: Any) -> Any:
     """A value as its spec asks; None is a missing one."""
-    empty = np.zeros([0] * spec.shape.rank, spec.dtype.as_numpy_dtype)
+    empty = np.zeros([side or 0 for side in spec.shape], spec.dtype.as_numpy_dtype)
     if isinstance(spec, tf.RaggedTensorSpec):
         values = tf.constant(np.concatenate([empty.ravel(), *(value or ())]), spec.dtype)
         return tf.RaggedTensor.from_row_lengths(values, np.array(list(map(len, value or ())), np.int64))
@@ -163,7 +163,7 @@ def _specification(field: Field) -> Any:
 def _shaped(field: Field, stored: Mapping[str, tf.Tensor]) -> tf.Tensor:
     values = stored[field.source]
     if field.is_image:
-        return tf.io.decode_image(values, channels=3, expand_animations=False)
+        return _pixels(values, field.optional)
     if field.is_raw:
         values = _decoded(values, np.dtype(field.dtype))
     elif field.dtype != TEXT:
@@ -176,6 +176,18 @@ def _shaped(field: Field, stored: Mapping[str, tf.Tensor]) -> tf.Tensor:
     ]
     values = tf.reshape(values, tf.stack([tf.cast(side, tf.int64) for side in shape]) if sizes else shape)
     return tf.ensure_shape(values, field.static_shape)
+
+
+def _pixels(file: tf.Tensor, optional: bool) -> tf.Tensor:
+    """An image that is missing has no rows or columns."""
+
+    def decoded() -> tf.Tensor:
+        return tf.io.decode_image(file, channels=3, expand_animations=False)
+
+    if not optional:
+        return decoded()
+    pixels = tf.cond(tf.equal(file, b""), lambda: tf.zeros((0, 0, 3), tf.uint8), decoded)
+    return tf.ensure_shape(pixels, (None, None, 3))
 
 
 def _decoded(raw: tf.Tensor, dtype: np.dtype[Any]) -> tf.Tensor:

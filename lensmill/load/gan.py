@@ -56,6 +56,8 @@ def gan_input(path: PathLike, **options: Any) -> tf.data.Dataset:
         level = Reading(split=wanted.split, resolution=wanted.image_size)
         pairs = _progan(Stored.open(path, level, usual_split=usual), reading, wanted)
     elif {"image", _INCEPTION_LABEL} <= stored.fields.keys():
+        if stored.fields["image"].optional:
+            raise InputError(f"{path}: some records have no image")
         used = ["image", _INCEPTION_LABEL, *(name for name in inception.EDGES if name in stored.fields)]
         pairs = _inception(stored.with_features(used, str(path)), reading, wanted)
     else:

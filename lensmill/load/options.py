@@ -17,9 +17,7 @@ class Reading(Settings):
         None, description="The side of a pyramid's level; the largest if unset."
     )
     features: list[str] | None = Field(None, description="The features to give; all if unset.")
-    decode_images: bool = Field(
-        True, description="Give JPEGs and PNGs as pixels, `image/encoded` as `image`."
-    )
+    decode_images: bool = Field(True, description="Give image files as pixels, `image/encoded` as `image`.")
     take: Count | None = Field(
         None, description="Use only this many examples on each host, the same in every pass."
     )

@@ -92,8 +92,17 @@ class Stored:
         return self if self.decoder.is_complete else self.with_layout(scanned(self.files, most).layout)
 
     def with_layout(self, layout: Layout) -> Self:
-        """With a layout that covers every record."""
-        return replace(self, decoder=replace(self.decoder, layout=layout, is_complete=True))
+        """With the layout that a scan found. Raises if a feature that was asked for loses its name by it."""
+        if self.decoder.is_complete:
+            return self
+        decoder = replace(self.decoder, layout=self.decoder.layout.widened(layout), is_complete=True)
+        for name, asked in self.fields.items() if decoder.keys else ():
+            if name not in decoder.fields or decoder.fields[name].key != asked.key:
+                raise InputError(
+                    f"features: {asked.key!r} cannot be given as {name!r}, since later records hold something "
+                    f"else under one of these names; ask for {asked.key!r} with decode_images=False"
+                )
+        return replace(self, decoder=decoder)
 
     @property
     def holds_arrays(self) -> bool:

@@ -4,6 +4,7 @@ The encoder writes the wire format itself: keys are sorted, so equal features gi
 any protobuf version, and an array's pixels are copied once.
 """
 
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -23,7 +24,9 @@ Features = dict[str, Encodable]
 _NUMBERS = (int, float)
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 _LARGEST = {"<f4": 3.4028235e38, "<i8": 2**63 - 1}
-_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
+_JPEG_OR_PNG = re.compile(rb"\xff\xd8\xff|\x89PNG")
+_BMP = rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0"  # With its header's size, as text may start with BM.
+_IMAGE = re.compile(b"|".join([_JPEG_OR_PNG.pattern, rb"GIF8[79]a", _BMP]), re.DOTALL)
 
 
 def as_values(value: Any) -> Values:
@@ -55,8 +58,8 @@ def as_array(value: Any) -> NDArray[Any]:
 
 
 def is_image(values: object) -> bool:
-    """Whether a feature is one JPEG or PNG file."""
-    return isinstance(values, tuple) and len(values) == 1 and bytes(values[0][:4]).startswith(_IMAGE_STARTS)
+    """Whether a feature is one JPEG, PNG, GIF or BMP file."""
+    return isinstance(values, tuple) and len(values) == 1 and bool(_IMAGE.match(values[0]))
 
 
 def decode_example(data: bytes) -> dict[str, Values]:

@@ -37,7 +37,7 @@ class FeatureLayout(BaseModel, frozen=True):
     optional: bool = False
     """Whether some records lack it."""
     holds: Holds | None = None
-    """An `image` is a JPEG or PNG file, and `steps` are a feature list. The oldest manifests do not say."""
+    """An `image` is an image file, and `steps` are a feature list. The oldest manifests do not say."""
 
     @property
     def is_mixed(self) -> bool:
@@ -85,6 +85,11 @@ class Layout(BaseModel, frozen=True):
         features |= {key: each.merged(other.features.get(key)) for key, each in self.features.items()}
         kind = self.kind if self.kind == other.kind else "mixed"
         return Layout(kind=kind, features=dict(sorted(features.items())))
+
+    def widened(self, found: "Layout") -> "Layout":
+        """What is known of some records, with what was `found` by reading those same ones."""
+        known = {key: each.merged(found.features.get(key)) for key, each in self.features.items()}
+        return Layout(kind=found.kind, features=dict(sorted((found.features | known).items())))
 
 
 def merge_layouts(layouts: Iterable[Layout]) -> Layout:

@@ -146,7 +146,7 @@ def summarise(part: Part, size: int) -> Summary:
     if not count or layout.kind == "bytes":
         return summary
     stored = part.open().with_layout(layout)
-    units = {key: feature.unit for key, feature in layout.features.items()}
+    units = {key: feature.unit for key, feature in stored.decoder.layout.features.items()}
     for name, known in stored.fields.items():
         summary.features[name] = FeatureSummary(
             _name_of(known.dtype), [*known.static_shape], units[known.key]
