@@ -292,3 +292,14 @@ def test_a_gan_needs_an_image_in_every_record(tmp_path):
     path = write_with_tensorflow(tmp_path / "a.tfrecord", [label | {"image/encoded": [png(1)]}, label])
     with pytest.raises(LensmillError, match="some records have no image"):
         load.gan_input(path, batch_size=1, image_size=2, num_labels=2)
+
+
+def test_the_oldest_manifest_decides_what_it_lists(tmp_path):
+    usual = {"y": [1], "image/encoded": [png(1)], "film": [png(1, "GIF")], "steps": Steps([[4]])}
+    write_examples([usual] * 70 + [{"y": [1, 2], "film": usual["film"]}], message, tmp_path)
+    make_oldest(tmp_path)
+    expected = {"y": [1], "image/encoded": png(1), "film": png(1, "GIF"), "steps": [4]}
+    assert plainly(load.numpy_records(tmp_path))[0] == expected
+    for options in ({}, {"take": 1}):
+        first = plainly(load.tf_dataset(tmp_path, **options))[0]
+        assert (first.keys(), first["y"], first["film"]) == (expected.keys(), [1], expected["film"])

@@ -8,8 +8,19 @@ from typing import NamedTuple
 
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.reader import DataFile
+from lensmill.errors import InputError
+from lensmill.records.example import decode_example, is_jpeg_or_png
 from lensmill.records.kinds import KINDS
-from lensmill.records.layout import FORMATS, FeatureLayout, Layout, LayoutSurvey, merge_layouts
+from lensmill.records.layout import (
+    FORMATS,
+    FeatureLayout,
+    Form,
+    Layout,
+    LayoutSurvey,
+    is_pyramid,
+    layout_of,
+    merge_layouts,
+)
 from lensmill.records.slots import RawRecord
 
 
@@ -48,10 +59,14 @@ def listed_layout(manifest: Manifest | None, first: DataFile) -> Layout | None:
         return Layout(kind=manifest.kind, features=dict.fromkeys(manifest.arrays, raw))
     if manifest.kind == "pyramid":  # Each level has a shape of its own.
         return scanned([first], 1).layout
+    is_whole = is_complete(Layout(kind=manifest.kind, features=manifest.features))
+    return known_layout(manifest, first) if is_whole else None
+
+
+def known_layout(manifest: Manifest, first: DataFile) -> Layout:
+    """What a manifest tells of the features, though there may be more."""
     layout = Layout(kind=manifest.kind, features=manifest.features)
-    if not is_complete(layout):
-        return None
-    return _updated(layout, scanned([first], 1).layout) if layout.is_dated else layout
+    return _updated(layout, next(first.records(), b"")) if layout.is_dated else layout
 
 
 def is_complete(listed: Layout) -> bool:
@@ -62,11 +77,17 @@ def is_complete(listed: Layout) -> bool:
     return is_ours or not listed.is_dated
 
 
-def _updated(dated: Layout, first: Layout) -> Layout:
-    """The oldest manifests do not say which features are images, so the first record does."""
-    images = {key for key, feature in first.features.items() if feature.holds == "image"}
+def _updated(dated: Layout, first: bytes) -> Layout:
+    """The oldest manifests do not say which features are images or StyleGAN's, so the first record does."""
+    try:
+        found = decode_example(first)
+    except InputError:
+        found = {}
     features = {}
     for key, feature in dated.features.items():
-        holds = "array" if feature.dtype else "image" if key in images and not feature.shape else "values"
+        is_image = is_jpeg_or_png(found.get(key)) and not feature.shape and not feature.optional
+        holds = "array" if feature.dtype else "image" if is_image else "values"
         features[key] = feature.model_copy(update={"holds": holds})
+    if is_pyramid(found):
+        features["data"] = layout_of(Form.of(found, dated.kind)).features["data"]
     return Layout(kind=dated.kind, features=features)

@@ -16,7 +16,7 @@ from lensmill.errors import InputError, SettingsError
 from lensmill.load.decoder import Decoder
 from lensmill.load.fields import Field
 from lensmill.load.finding import files_of_split, has_splits
-from lensmill.load.layouts import listed_layout, scanned
+from lensmill.load.layouts import known_layout, listed_layout, scanned
 from lensmill.load.options import Reading
 from lensmill.records.example import decode_example
 from lensmill.records.layout import Layout, is_pyramid
@@ -124,12 +124,13 @@ class Stored:
 
 
 def _decoder(files: Sequence[DataFile], manifest: Manifest | None, decode_images: bool) -> Decoder:
-    """By the manifest's word if that tells all, else by a sample."""
+    """By the manifest's word if that tells all, else with a sample to add to it."""
     arrays = manifest.arrays if manifest else {}
     if listed := listed_layout(manifest, files[0]):
         return Decoder(listed, True, arrays, decode_images)
     sample = scanned(files[:: -(-len(files) // _SAMPLED_FILES)], _SAMPLED_RECORDS)
-    return Decoder(sample.layout, False, arrays, decode_images, sound_kinds=sample.sound_kinds)
+    layout = known_layout(manifest, files[0]).widened(sample.layout) if manifest else sample.layout
+    return Decoder(layout, False, arrays, decode_images, sound_kinds=sample.sound_kinds)
 
 
 def _occupied(files: Sequence[DataFile]) -> list[DataFile]:

@@ -62,6 +62,11 @@ def is_image(values: object) -> bool:
     return isinstance(values, tuple) and len(values) == 1 and bool(_IMAGE.match(values[0]))
 
 
+def is_jpeg_or_png(values: object) -> bool:
+    """Whether a feature is one image file of these two formats."""
+    return isinstance(values, tuple) and len(values) == 1 and bool(_JPEG_OR_PNG.match(values[0]))
+
+
 def decode_example(data: bytes) -> dict[str, Values]:
     """The features of a serialised Example. As in TensorFlow, one that has no list is missing."""
     from tfx_bsl.coders.example_coder import ExampleToNumpyDict

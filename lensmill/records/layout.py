@@ -87,7 +87,7 @@ class Layout(BaseModel, frozen=True):
         return Layout(kind=kind, features=dict(sorted(features.items())))
 
     def widened(self, found: "Layout") -> "Layout":
-        """What is known of some records, with what was `found` by reading those same ones."""
+        """What is known of a dataset, with what was `found` by reading some or all of it."""
         known = {key: each.merged(found.features.get(key)) for key, each in self.features.items()}
         return Layout(kind=found.kind, features=dict(sorted((found.features | known).items())))
 
