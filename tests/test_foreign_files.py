@@ -78,3 +78,19 @@ def test_a_failing_disk_is_not_taken_for_a_damaged_file():
 
     with pytest.raises(JobError, match="a: record 0: cannot be read: Input/output error"):
         next(read_records(Failing(), "a"))
+
+
+@pytest.mark.filterwarnings("error:split")
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train-3fa1.tfrecord", "train-9071.tfrecord", "train-c2d4.tfrecord"],
+        ["train-0.tfrecord", "train-1.tfr", "train-2.tfrecord.zlib", "train-3.tfrecord.gzip"],
+        ["train.tfrecord", "train2.tfrecord"],
+        ["set-train.tfrecord-00000-of-00001", "set-train-1.tfrecord"],
+    ],
+)
+def test_a_split_has_all_its_shards_however_they_are_numbered(names, tmp_path):
+    for number, name in enumerate([*names, "val-1.tfrecord"]):
+        write(tmp_path / name, [number])
+    assert sorted(numbers(tmp_path, split="train")) == list(range(len(names)))

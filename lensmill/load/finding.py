@@ -11,13 +11,16 @@ from lensmill.errors import InputError, SettingsError
 from lensmill.settings import suggestion
 
 _SYNONYMS = {"val": "validation", "validation": "val"}
+_SUFFIXES = re.compile(r"(\.(tfr|tfrec|tfrecords?|records?|gz|gzip|zlib|zz|deflate)(-\d+(-of-\d+)?)?)+$")
+_FILLERS = {"of", "part", "shard", "tfrec", "tfrecord", "tfrecords", "record", "records"}
 
 
 def has_splits(folder: str) -> bool:
     """Whether a folder seems to hold a training or a validation split."""
     if manifest := Manifest.read(storage.join(folder, MANIFEST)):
         return bool(manifest.parts) and manifest.kind != "pyramid"
-    return any(_words(entry.path) & {"train", *_SYNONYMS} for entry in storage.list_folder(folder))
+    entries = storage.list_folder(folder)
+    return any(_mentions(entry.path, split) for entry in entries for split in ("train", *_SYNONYMS))
 
 
 def files_of_split(path: str, split: str | None) -> tuple[Sequence[DataFile], Manifest | None]:
@@ -69,14 +72,12 @@ def _listed(folder: str, manifest: Manifest, names: set[str]) -> list[DataFile]:
 
 def _named(files: Sequence[DataFile], split: str) -> list[DataFile]:
     """The files whose names give the split: as TensorFlow Datasets does, as a word, or before a number."""
-    word = re.escape(split)
-    if exact := _matching(files, rf"^\w+-{word}\.tfrecord-\d+-of-\d+$"):
-        return exact
-    found = _matching(files, rf"(^|[\W_]){word}([\W_]|$)") or _matching(
-        files, rf"(^|[\W_]){word}(?<!\d)\d+([\W_]|$)"
-    )
-    wordings = {_words(file.path) for file in found}
-    longer = [file for file in found if any(words < _words(file.path) for words in wordings)]
+    found = [file for file in files if _mentions(file.path, split)]
+    if any(_tfds_split(file.path) == split for file in found):
+        found = [file for file in found if _tfds_split(file.path) in (split, None)]
+    others = {file: _words(storage.name_of(file.path)) - _words(split) for file in found}
+    wordings = set(others.values())
+    longer = [file for file in found if any(words < others[file] for words in wordings)]
     if longer:
         warnings.warn(
             f"split: {longer[0].path} is taken for another split than {split!r}; a glob reads both",
@@ -85,11 +86,18 @@ def _named(files: Sequence[DataFile], split: str) -> list[DataFile]:
     return [file for file in found if file not in longer]
 
 
-def _matching(files: Sequence[DataFile], pattern: str) -> list[DataFile]:
-    return [file for file in files if re.search(pattern, storage.name_of(file.path))]
+def _mentions(path: str, split: str) -> bool:
+    """Whether a name has the split as a word, or before a number. `fold10` is no shard of `fold1`."""
+    return bool(re.search(rf"(^|[\W_]){re.escape(split)}((?<!\d)\d+)?([\W_]|$)", storage.name_of(path)))
 
 
-def _words(path: str) -> frozenset[str]:
-    """The words of a file's name, without those of its numbering and its format."""
-    words = frozenset(re.findall(r"[^\W\d_]+", storage.name_of(path)))
-    return words - {"of", "part", "shard", "gz", "tfrec", "tfrecord", "tfrecords", "record", "records"}
+def _tfds_split(path: str) -> str | None:
+    """The split in a name that TensorFlow Datasets gave."""
+    match = re.fullmatch(r"\w+-(.+)\.tfrecord-\d+-of-\d+", storage.name_of(path))
+    return match[1] if match else None
+
+
+def _words(name: str) -> frozenset[str]:
+    """The words of a file's name, without its numbering, hashes and format."""
+    tokens = re.split(r"[\W_]", _SUFFIXES.sub("", name))
+    return frozenset(filter(str.isalpha, tokens)) - _FILLERS
