@@ -303,3 +303,15 @@ def test_the_oldest_manifest_decides_what_it_lists(tmp_path):
     for options in ({}, {"take": 1}):
         first = plainly(load.tf_dataset(tmp_path, **options))[0]
         assert (first.keys(), first["y"], first["film"]) == (expected.keys(), [1], expected["film"])
+
+
+def test_shards_of_images_that_vary_in_size_are_no_levels(tmp_path, lensmill):
+    for name, sides in {"a": [2, 3], "b": [4, 2]}.items():
+        records = [{"shape": [1, side, side], "data": [bytes(side * side)]} for side in sides]
+        write_with_tensorflow(tmp_path / f"{name}.tfrecord", records)
+    for loader in (load.numpy_records, load.tf_dataset):
+        assert [each["data"].shape[-1] for each in loader(tmp_path)] == [2, 3, 4, 2]
+    assert [each["count"] for each in json.loads(lensmill("inspect", tmp_path, "--json"))["datasets"]] == [4]
+    write_with_tensorflow(tmp_path / "b.tfrecord", records[:1])
+    write_with_tensorflow(tmp_path / "a.tfrecord", records[1:])
+    assert [each["data"].shape for each in load.numpy_records(tmp_path, resolution=2)] == [(1, 2, 2)]

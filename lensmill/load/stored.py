@@ -1,8 +1,9 @@
 """The files that a loader reads, and what they hold."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, dropwhile
+from itertools import accumulate, dropwhile, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -146,19 +147,36 @@ def _level(levels: dict[int, list[DataFile]], resolution: int | None) -> list[Da
 
 
 def levels_of(files: Sequence[DataFile]) -> dict[int, list[DataFile]]:
-    """The files of StyleGAN's records by their side; nothing unless all are such."""
+    """The files of StyleGAN's records by their side; nothing unless all are such.
+
+    Plain shards may hold images of many sizes, so where there are several sides each file must keep to one.
+    """
     levels: dict[int, list[DataFile]] = {}
     for file in files:
         if (data := next(file.records(), None)) is None:
             continue
-        try:
-            features = decode_example(data)
-        except InputError:
+        if not (side := _side_of(data)):
             return {}
-        if not is_pyramid(features):
-            return {}
-        levels.setdefault(int(features["shape"][-1]), []).append(file)
-    return levels
+        levels.setdefault(side, []).append(file)
+    are_levels = len(levels) < 2 or all(_is_level(file, side) for side in levels for file in levels[side])
+    return levels if are_levels else {}
+
+
+def _side_of(data: bytes) -> int | None:
+    """Of a record of StyleGAN's."""
+    try:
+        features = decode_example(data)
+    except InputError:
+        return None
+    return int(features["shape"][-1]) if is_pyramid(features) else None
+
+
+def _is_level(file: DataFile, side: int) -> bool:
+    """By its name, in which `-r05` stands for 32 pixels, or else by its first records."""
+    named = re.search(r"-r(\d\d)\b", storage.name_of(file.path))
+    if named and 2 ** int(named[1]) == side:
+        return True
+    return all(_side_of(data) == side for data in islice(file.records(), _SAMPLED_RECORDS))
 
 
 def require_numpy(path: str) -> None:
