@@ -315,3 +315,20 @@ def test_shards_of_images_that_vary_in_size_are_no_levels(tmp_path, lensmill):
     write_with_tensorflow(tmp_path / "b.tfrecord", records[:1])
     write_with_tensorflow(tmp_path / "a.tfrecord", records[1:])
     assert [each["data"].shape for each in load.numpy_records(tmp_path, resolution=2)] == [(1, 2, 2)]
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 4), (1, 2, 8)])
+@pytest.mark.parametrize("dtype", [None, "uint8", "float32", "float64"])
+def test_data_takes_its_shape_though_arrays_gave_them(shape, dtype, tmp_path):
+    data = np.arange(16, dtype=dtype or "uint8").reshape(shape)
+    write_examples(
+        [{"shape": np.array(shape, "i4"), "data": data if dtype else data.tobytes()}], dict, tmp_path
+    )
+    for found in (next(load.numpy_records(tmp_path)), next(load.tf_dataset(tmp_path).as_numpy_iterator())):
+        assert found.keys() == {"shape", "data"}
+        np.testing.assert_array_equal(found["data"], data, strict=True)
+
+
+def test_nested_lists_are_flat(tmp_path):
+    write_examples([{"lists": [[1, 2], [3, 4]], "arrays": [np.ones(2), np.zeros(2)]}], dict, tmp_path)
+    assert plainly(load.numpy_records(tmp_path)) == [{"lists": [1, 2, 3, 4], "arrays": [1, 1, 0, 0]}]

@@ -17,7 +17,7 @@ from lensmill.records.layout import (
     Form,
     Layout,
     LayoutSurvey,
-    is_pyramid,
+    is_shaped,
     layout_of,
     merge_layouts,
 )
@@ -88,6 +88,6 @@ def _updated(dated: Layout, first: bytes) -> Layout:
         is_image = is_jpeg_or_png(found.get(key)) and not feature.shape and not feature.optional
         holds = "array" if feature.dtype else "image" if is_image else "values"
         features[key] = feature.model_copy(update={"holds": holds})
-    if is_pyramid(found):
+    if is_shaped(found):
         features["data"] = layout_of(Form.of(found, dated.kind)).features["data"]
     return Layout(kind=dated.kind, features=features)

@@ -94,9 +94,7 @@ def companions(key: str, dtype: str | None) -> list[str]:
 
 def _as_extra(value: Any) -> Extra:
     if not hasattr(value, "__array__") or isinstance(value, np.generic):
-        values = as_values(value)
-        is_nested = isinstance(value, list | tuple) and value and hasattr(value[0], "__len__")
-        return values.reshape(np.shape(value)) if is_nested and not isinstance(values, tuple) else values
+        return as_values(value)
     array = as_array(value)
     if array.dtype.name.encode() not in _DTYPES:
         raise InputError(f"an array of {array.dtype} cannot be stored; convert it to float64")

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from lensmill.errors import InputError
 from lensmill.records.example import Encodable, Features, is_image
-from lensmill.records.extras import described_arrays
+from lensmill.records.extras import companions, described_arrays
 from lensmill.records.kinds import KINDS, kind_of
 from lensmill.records.record import Record
 from lensmill.records.sequences import Decoded, Steps, decode_features
@@ -19,6 +19,8 @@ from lensmill.records.slots import RawRecord
 
 FORMATS = ("pyramid", "detection", "imagenet", "hdf5", "npz", "dataset")
 """The kinds that the converters write."""
+
+_SHAPED_KEYS = {"shape", "data", *companions("shape", None), *companions("data", None)}
 
 ListType = Literal["bytes", "int64", "float", "mixed", "none"]
 Holds = Literal["values", "image", "array", "steps", "mixed"]
@@ -105,16 +107,28 @@ def common_shape(one: tuple[int | None, ...], other: tuple[int | None, ...]) -> 
 
 
 def is_pyramid(features: Mapping[str, Any]) -> bool:
-    """Whether a record is StyleGAN's: one square image, of bytes or of floats, and its shape."""
-    if features.keys() != {"shape", "data"}:
+    """Whether a record is StyleGAN's: one square image, and its shape."""
+    return is_shaped(features) and features["shape"][1] == features["shape"][2]
+
+
+def is_shaped(features: Mapping[str, Any]) -> bool:
+    """Whether a record is only `data`, as bytes or numbers, and the three sides of its `shape`."""
+    if not {"shape", "data"} <= features.keys() <= _SHAPED_KEYS:
         return False
     shape, data = features["shape"], features["data"]
-    if _form_of_list(shape)[:2] != ("int64", (3,)) or shape[1] != shape[2] or shape.min() < 1:
+    if _form_of_list(shape)[:2] != ("int64", (3,)) or shape.min() < 1:
         return False
     size = math.prod(shape.tolist())
     if isinstance(data, tuple):
         return list(map(len, data)) == [size]
-    return isinstance(data, np.ndarray) and data.dtype.kind == "f" and len(data) == size
+    return isinstance(data, np.ndarray) and len(data) == size
+
+
+def _shaped_array(features: Mapping[str, Any]) -> tuple[str, tuple[int, ...]]:
+    """The dtype and shape of such a record's `data`."""
+    data, described = features["data"], described_arrays(features).get("data")
+    dtype = described[0] if described else "uint8" if isinstance(data, tuple) else data.dtype.name
+    return dtype, tuple(features["shape"].tolist())
 
 
 _FeatureForm = tuple[ListType, tuple[int | None, ...], str | None, Holds]
@@ -134,9 +148,8 @@ class Form(NamedTuple):
         """
         if kind in FORMATS:
             return cls.of_lists(features, kind)
-        if is_pyramid(features):
-            dtype = "uint8" if isinstance(features["data"], tuple) else "float32"
-            return cls.of_lists(features, "example", data=(dtype, tuple(map(int, features["shape"]))))
+        if is_shaped(features):
+            return cls.of_lists(features, "example", data=_shaped_array(features))
         record = as_ours(features, sound_kinds=sound_kinds)
         return cls.of_record(record, features) if record else cls.of_lists(features, "example")
 
