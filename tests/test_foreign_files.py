@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import os
 
 import pytest
 import tensorflow as tf
@@ -94,3 +95,9 @@ def test_a_split_has_all_its_shards_however_they_are_numbered(names, tmp_path):
     for number, name in enumerate([*names, "val-1.tfrecord"]):
         write(tmp_path / name, [number])
     assert sorted(numbers(tmp_path, split="train")) == list(range(len(names)))
+
+
+def test_a_path_need_not_be_utf8(tmp_path):
+    write(tmp_path / "in/a.tfrecord", [4, 2])
+    folder = (tmp_path / "in").rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    assert [int(each["n"]) for each in load.tf_dataset(folder)] == [4, 2]

@@ -1,5 +1,6 @@
 """Records as a `tf.data.Dataset`."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -88,7 +89,7 @@ def _record_reader(shares: Sequence[Share]) -> Any:
     files = [share.file for share in shares]
     is_remote = storage.is_remote(files[0].path)
     paths, starts = (
-        tf.constant([file.path for file in files]),
+        tf.constant([os.fsencode(file.path) for file in files]),
         tf.constant([s.start for s in shares], tf.int64),
     )
     compressions = tf.constant(
