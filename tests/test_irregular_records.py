@@ -13,6 +13,7 @@ from PIL import Image
 
 from lensmill import Galaxy, LensmillError, load, read_dataset, write_examples
 from lensmill.datasets.reader import DataFile
+from lensmill.records.layout import layout_of
 from tests import reference
 from tests.readers import Steps, from_hdf5, from_torch, message, plainly, write_with_tensorflow
 from tests.support import lens, manifest, pipeline, write_records
@@ -332,3 +333,11 @@ def test_data_takes_its_shape_though_arrays_gave_them(shape, dtype, tmp_path):
 def test_nested_lists_are_flat(tmp_path):
     write_examples([{"lists": [[1, 2], [3, 4]], "arrays": [np.ones(2), np.zeros(2)]}], dict, tmp_path)
     assert plainly(load.numpy_records(tmp_path)) == [{"lists": [1, 2, 3, 4], "arrays": [1, 1, 0, 0]}]
+
+
+def test_lengths_that_vary_do_not_each_need_a_layout(tmp_path):
+    records = [{"a": [1] * a, "b": Steps([[0.5]] * b)} for a in range(1, 21) for b in range(1, 21)]
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", records)
+    layout_of.cache_clear()
+    assert plainly(load.numpy_records(path)) == plainly(load.tf_dataset(path))
+    assert layout_of.cache_info().misses < 10

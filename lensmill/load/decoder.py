@@ -13,7 +13,7 @@ from lensmill.errors import InputError
 from lensmill.load.fields import MIXED, TEXT, Field, fields_of
 from lensmill.records.example import Values, decode_example, is_image
 from lensmill.records.features import Side
-from lensmill.records.layout import FeatureLayout, Form, Layout, layout_of
+from lensmill.records.layout import FeatureLayout, Form, Holds, Layout, layout_of
 from lensmill.records.sequences import Steps, decode_features
 
 Example = dict[str, Any]
@@ -50,7 +50,12 @@ class Decoder:
         if self.is_regular:
             return shaped(self.fields, decode_example(data))
         features = decode_features(data)
-        return shaped(_fields_for(self, Form.of(features, self.layout.kind, self.sound_kinds)), features)
+        form = Form.of(features, self.layout.kind, self.sound_kinds)
+        return shaped(_fields_for(self, form.without_lengths(self._varying)), features)
+
+    @cached_property
+    def _varying(self) -> dict[str, Holds | None]:
+        return self.layout.varying()
 
     def _chosen(self, layout: Layout) -> dict[str, Field]:
         fields = fields_of(layout, self.arrays, self.decode_images)

@@ -79,6 +79,14 @@ class Layout(BaseModel, frozen=True):
         """Whether it may be from one of the oldest manifests, which overlook feature lists."""
         return not any(feature.holds for feature in self.features.values())
 
+    def varying(self) -> dict[str, Holds | None]:
+        """What each feature holds whose length is known to vary, and need not be told to read it."""
+        return {
+            key: each.holds
+            for key, each in self.features.items()
+            if each.shape[:1] == (None,) and (each.holds != "array" or len(each.shape) == 1)
+        }
+
     def merged(self, other: "Layout") -> "Layout":
         """The layout that covers both sets of records."""
         if self == other or "empty" in (self.kind, other.kind):
@@ -169,6 +177,17 @@ class Form(NamedTuple):
             forms[key] = forms[key][0], shape, dtype, "array"
         return cls(kind, frozenset(forms.items()))
 
+    def without_lengths(self, varying: Mapping[str, Holds | None]) -> "Form":
+        """Equal for records that differ only in the lengths of a layout's `varying` features."""
+        if not varying:
+            return self
+        forms = dict(self.features)
+        for key in varying.keys() & forms.keys():
+            list_type, shape, dtype, holds = forms[key]
+            if holds == varying[key] and (holds != "array" or len(shape) == 1):
+                forms[key] = list_type, (None, *shape[1:]), dtype, holds
+        return Form(self.kind, frozenset(forms.items()))
+
 
 @lru_cache(maxsize=256)
 def layout_of(form: Form) -> Layout:
@@ -213,6 +232,7 @@ class LayoutSurvey:
         self.count = 0
         self._kind = kind if kind in FORMATS else "example"
         self._latest: object = None
+        self._varying = self.layout.varying()
         self._forms: LRUCache[Form, bool] = LRUCache(256)
 
     def add(self, record: Record | RawRecord | Features) -> None:
@@ -247,10 +267,11 @@ class LayoutSurvey:
         return form
 
     def _add(self, form: Form) -> None:
-        if form not in self._forms:
+        if (form := form.without_lengths(self._varying)) not in self._forms:
             self._forms[form] = True
             self.sound_kinds |= {form.kind} & KINDS.keys()
             self.layout = self.layout.merged(layout_of(form))
+            self._varying = self.layout.varying()
 
 
 def _form_of_list(values: Encodable | Steps) -> _FeatureForm:
