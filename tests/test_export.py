@@ -87,3 +87,34 @@ def test_a_full_disk_gives_a_message_and_keeps_the_old_file(name, room, message,
     )
     assert message in finish(process, status=1)
     assert snapshot(tmp_path) == before
+
+
+def test_a_name_is_the_same_feature_in_every_split(tmp_path, lensmill):
+    write_with_tensorflow(tmp_path / "train/a.tfrecord", [{"a/b": [1], "a.b": [2]}])
+    write_with_tensorflow(tmp_path / "val/a.tfrecord", [{"a/b": [3]}])
+    lensmill("export", tmp_path, "--output", tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5") as tree:
+        found = {split: {name: array[0] for name, array in tree[split].items()} for split in tree}
+    assert found == {"train": {"a.b~2": 1, "a.b": 2}, "val": {"a.b~2": 3}}
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["x" * 69], "longer than the 68 characters"),
+        (["é" * 18], "longer than the 68 characters"),
+        ([f"f{n}" for n in range(1000)], "1,000 features are numbers or text"),
+    ],
+)
+def test_what_a_fits_table_cannot_hold_is_refused(names, cause, tmp_path, lensmill):
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", [{name: [1] for name in names}])
+    assert cause in lensmill("export", path, "--output", tmp_path / "a.fits", status=2)
+
+
+def test_text_in_fits_can_be_unescaped(tmp_path, lensmill):
+    texts, name = ["é", r"\xe9", "a\nb", r"a\nb", "a ", "a"], "x" * 68
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", [{name: [text.encode()]} for text in texts])
+    lensmill("export", path, "--output", tmp_path / "a.fits")
+    assert [
+        each.encode().decode("unicode_escape") for each in fits.getdata(tmp_path / "a.fits")[name]
+    ] == texts

@@ -11,8 +11,8 @@ import h5py
 
 from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST
-from lensmill.errors import InputError, JobError, OutputError
-from lensmill.load.export_fits import write_fits
+from lensmill.errors import JobError, OutputError
+from lensmill.load.export_fits import require_fit, write_fits
 from lensmill.load.export_hdf5 import Column, columns_of, write_group
 from lensmill.load.stored import Stored
 
@@ -30,13 +30,9 @@ def export(parts: Mapping[str, Stored], output: str, as_fits: bool) -> Exported:
     """Writes each part under its name. After any failure, an earlier `output` is as it was."""
     _refuse_input(parts, output)
     parts = {name: stored.completed() for name, stored in parts.items()}
-    columns = {name: columns_of(stored, as_fits) for name, stored in parts.items()}
-    every = [column for each in columns.values() for column in each]
-    for column in (column for column in every if as_fits and not column.is_regular):
-        raise InputError(
-            f"{column.feature!r} differs between records, which FITS cannot hold; "
-            "export to .h5, or choose features"
-        )
+    columns = columns_of(parts, as_fits)
+    for each in columns.values() if as_fits else ():
+        require_fit(each)
     with storage.PendingFile(output) as file:
         with _guarded(file.rewound(), output, is_temporary=storage.is_remote(output)) as draft:
             if as_fits:
@@ -45,6 +41,7 @@ def export(parts: Mapping[str, Stored], output: str, as_fits: bool) -> Exported:
                 with h5py.File(draft, "w") as tree:
                     records = _write_tree(tree, draft, parts, columns)
         file.commit()
+    every = (column for each in columns.values() for column in each)
     return Exported(records, {column.feature: column.name for column in every if column.is_renamed})
 
 

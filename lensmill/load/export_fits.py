@@ -1,15 +1,37 @@
 """An exported HDF5 group as FITS extensions."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import h5py
 import numpy as np
 
 from lensmill.errors import InputError
+from lensmill.load.export_hdf5 import Column
+from lensmill.load.fields import TEXT
 
 _FITS_BLOCK = 2880
 _FITS_TYPES = {"u1": 8, "i2": 16, "i4": 32, "i8": 64, "f4": -32, "f8": -64}
+_MOST_COLUMNS, _LONGEST_NAME = 999, 68
+_REMEDY = "export to .h5, or choose features"
+
+
+def require_fit(columns: Sequence[Column]) -> None:
+    """Raises if FITS cannot hold the columns of one part."""
+    for column in (column for column in columns if not column.is_regular):
+        raise InputError(f"{column.feature!r} differs between records, which FITS cannot hold; {_REMEDY}")
+    table = [column for column in columns if column.field.dtype == TEXT or not column.field.shape]
+    if len(table) > _MOST_COLUMNS:
+        raise InputError(
+            f"{len(table):,} features are numbers or text, and a FITS table holds {_MOST_COLUMNS}; {_REMEDY}"
+        )
+    for column in table:
+        if len(_ascii(column.name).replace("'", "''")) > _LONGEST_NAME:
+            raise InputError(
+                f"{column.feature!r} is longer than the {_LONGEST_NAME} characters that name a FITS column; "
+                + _REMEDY
+            )
 
 
 def write_fits(file: io.RawIOBase, group: h5py.Group, part: str, block_bytes: int) -> None:
@@ -22,11 +44,10 @@ def write_fits(file: io.RawIOBase, group: h5py.Group, part: str, block_bytes: in
     columns = {}
     for name, array in group.items():
         if h5py.check_string_dtype(array.dtype):
-            columns[_ascii(name)] = [_ascii(text) for text in array.asstr()[:]]
+            escaped = str if array.attrs.get("encoding") == "json" else _ascii
+            columns[_ascii(name)] = list(map(escaped, array.asstr()[:]))
         elif array.dtype.kind not in "biuf" or array.dtype == np.uint64:
-            raise InputError(
-                f"{name!r} holds {array.dtype}, which FITS cannot; export to .h5, or choose features"
-            )
+            raise InputError(f"{name!r} holds {array.dtype}, which FITS cannot; {_REMEDY}")
         elif array.ndim == 1:
             columns[_ascii(name)] = array[:].astype(_fits_type(array.dtype))
         else:
@@ -66,4 +87,6 @@ def _fits_type(dtype: np.dtype[Any]) -> str:
 
 
 def _ascii(text: str) -> str:
-    return text.encode("unicode_escape").decode() if not (text.isascii() and text.isprintable()) else text
+    """With Python's escapes, also for a backslash, and for a last space, which FITS would drop."""
+    escaped = text.encode("unicode_escape").decode()
+    return escaped[:-1] + r"\x20" if escaped.endswith(" ") else escaped

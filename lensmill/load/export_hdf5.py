@@ -1,7 +1,7 @@
 """One split as an HDF5 group: an array for each feature, with a row for each record."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 from typing import Any, NamedTuple
 
@@ -38,31 +38,40 @@ class Column(NamedTuple):
     @property
     def names(self) -> list[str]:
         """Of its array, and of those beside it."""
-        is_flattened = not self.is_regular and self.field.dtype != TEXT and len(self.field.shape) > 1
-        beside = [_LENGTHS if self.field.is_ragged else _SHAPE] * is_flattened + [
-            _PRESENT
-        ] * self.field.optional
-        return [self.name + suffix for suffix in ("", *beside)]
+        names = [self.name]
+        if not self.is_regular and self.field.dtype != TEXT and len(self.field.shape) > 1:
+            names.append(self.name + (_LENGTHS if self.field.is_ragged else _SHAPE))
+        if self.field.optional:
+            names.append(self.name + _PRESENT)
+        return names
 
 
-def columns_of(stored: Stored, for_fits: bool) -> list[Column]:
-    """A column for each feature. Where two would share a name, one gets `~2`. FITS ignores letter case."""
+def columns_of(parts: Mapping[str, Stored], for_fits: bool) -> dict[str, list[Column]]:
+    """Each part's column for each of its features. A feature has the same name in every part.
+
+    Where two would share a name, one gets `~2`. FITS ignores letter case.
+    """
     fold = (lambda name: name.upper().rstrip()) if for_fits else str
-    fields, columns, taken = uniform_fields(stored), [], {"", "."}
-    for feature in sorted(fields, key=lambda each: (each != _usual_name(each), each)):
-        usual, field = _usual_name(feature), fields[feature]
-        reserved = {"TABLE"} if for_fits and field.shape else set()
+    fields = {part: uniform_fields(stored) for part, stored in parts.items()}
+    features = {feature for each in fields.values() for feature in each}
+    columns: dict[str, list[Column]] = {part: [] for part in parts}
+    taken = {"", "."}
+    for feature in sorted(features, key=lambda each: (each != _usual_name(each), each)):
+        usual = _usual_name(feature)
+        held = {part: each[feature] for part, each in fields.items() if feature in each}
+        reserved = {"TABLE"} if for_fits and any(field.shape for field in held.values()) else set()
         for name in chain([usual], (f"{usual}~{number}" for number in count(2))):
-            column = Column(feature, name, field)
-            if (taken | reserved).isdisjoint(names := set(map(fold, column.names))):
+            names = {fold(each) for field in held.values() for each in Column(feature, name, field).names}
+            if names.isdisjoint(taken) and names.isdisjoint(reserved):
                 break
-        columns.append(column)
+        for part, field in held.items():
+            columns[part].append(Column(feature, name, field))
         taken |= names
     return columns
 
 
 def _usual_name(feature: str) -> str:
-    return feature.replace("/", ".")
+    return feature.replace("/", ".").replace("\0", ".")
 
 
 def write_group(
@@ -78,7 +87,7 @@ def write_group(
             _append_column(group, column, [example.get(column.feature) for example in block])
         yield len(block)
     for column in columns:
-        group[column.name].attrs["feature"] = column.feature
+        group[column.name].attrs["feature"] = column.feature.replace("\0", r"\0")
         if (feature := stored.decoder.layout.features.get(column.field.key)) and feature.unit:
             group[column.name].attrs["unit"] = feature.unit
 
