@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 
-from lensmill import write_examples
+from lensmill import load, write_examples
 from tests.readers import from_hdf5, plainly, write_with_tensorflow
 from tests.support import finish, snapshot, start
 
@@ -118,3 +118,13 @@ def test_text_in_fits_can_be_unescaped(tmp_path, lensmill):
     assert [
         each.encode().decode("unicode_escape") for each in fits.getdata(tmp_path / "a.fits")[name]
     ] == texts
+
+
+def test_names_that_differ_after_a_null_character_stay_apart(tmp_path, lensmill):
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", [{"a\0b": [1], "a\0c": [2], "a": [3]}])
+    for loader in (load.numpy_records, load.tf_dataset):
+        assert plainly(loader(path)) == [{"a\0b": 1, "a\0c": 2, "a": 3}]
+    lensmill("export", path, "--output", tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5") as tree:
+        assert {name: array[0] for name, array in tree.items()} == {"a.b": 1, "a.c": 2, "a": 3}
+        assert tree["a.b"].attrs["feature"] == r"a\0b"

@@ -43,7 +43,9 @@ class Decoder:
     @cached_property
     def is_regular(self) -> bool:
         """Whether `fields` says all about every record."""
-        return self.is_complete and not any(each.is_irregular for each in self.fields.values())
+        has_odd_names = "\0" in "".join(self.layout.features)  # Only `decode_features` keeps them whole.
+        is_irregular = any(each.is_irregular for each in self.fields.values())
+        return self.is_complete and not is_irregular and not has_odd_names
 
     def decode(self, data: bytes) -> Example:
         """One record."""

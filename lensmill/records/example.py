@@ -96,6 +96,11 @@ def decode_lists(features: Sequence[bytes]) -> list[Values]:
     return [decoded.get(key, ()) for key in keys]
 
 
+def decode_entry(entry: bytes) -> Values | None:
+    """The values in one serialised entry of a map of features, if it has a list."""
+    return next(iter(decode_example(_field(1, _field(1, entry))).values()), None)
+
+
 def encode_example(features: Mapping[str, Encodable]) -> bytes:
     """The serialised Example of `features`."""
     parts: list[bytes | memoryview] = []

@@ -1,13 +1,18 @@
 """The feature lists of a `tf.train.SequenceExample`, which parsers of Examples pass over in silence."""
 
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from lensmill.errors import InputError
-from lensmill.records.example import Values, decode_example, decode_lists, is_only_features
+from lensmill.records.example import Values, decode_entry, decode_example, decode_lists, is_only_features
 
 Steps = list[Values]
 """A feature list: the values of each step."""
@@ -26,6 +31,8 @@ def decode_features(data: bytes) -> Decoded:
     A feature list whose name is also in the context is called `NAME@steps`.
     """
     features: Decoded = dict(decode_example(data))
+    if _has_null_in_a_name(data):  # The quick decoder ends a name there, and so merges features.
+        features = dict(_context(data))
     if features and is_only_features(data):
         return features
     lists = dict(_feature_lists(data))
@@ -37,6 +44,33 @@ def decode_features(data: bytes) -> Decoded:
     if not features and any(field.field_number not in (_CONTEXT, _FEATURE_LISTS) for field in _fields(data)):
         raise InputError("not a tf.train.Example")
     return features
+
+
+def _has_null_in_a_name(data: bytes) -> bool:
+    try:
+        return b"\0" in b"".join(_names_message().FromString(data).inner.inner.names)
+    except DecodeError:
+        raise InputError("not a tf.train.Example") from None
+
+
+@cache
+def _names_message() -> Any:
+    """An Example of which only names are read. Its map is declared as one entry, so protobuf merges them."""
+    file, field = FileDescriptorProto(name="names.proto"), FieldDescriptorProto
+    for outer, inner in (("Example", "Features"), ("Features", "Entry")):
+        file.message_type.add(name=outer).field.add(name="inner", number=1, type_name=inner)
+    file.message_type.add(name="Entry").field.add(
+        name="names", number=_KEY, type=field.TYPE_BYTES, label=field.LABEL_REPEATED
+    )
+    (pool := DescriptorPool()).Add(file)
+    return GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+def _context(data: bytes) -> Iterator[tuple[str, Values]]:
+    for features in _members(data, _CONTEXT):
+        for entry in _members(features, _ITEM):
+            if (values := decode_entry(entry)) is not None:
+                yield b"".join(_members(entry, _KEY)).decode(errors="backslashreplace"), values
 
 
 def _feature_lists(data: bytes) -> Iterator[tuple[str, Steps]]:
