@@ -1,6 +1,7 @@
 """Whatever `write_examples` or TensorFlow's writer stores comes back from every loader and from `export`."""
 
 import numpy as np
+import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -22,6 +23,14 @@ EMPTY = st.sampled_from([None, int, float, bytes])
 STEPS = [st.lists(step, max_size=3).map(Steps) for step in (*SINGLES, *LISTS, st.one_of(*LISTS, EMPTY))]
 DTYPES = st.sampled_from(["bool", "uint8", "int32", "int64", "uint64", "float16", "float32", ">f8"])
 SHAPES = array_shapes(min_dims=2, max_dims=3, min_side=0, max_side=3)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def sample_of_one():
+    """So that every record but the first comes after the sample."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lensmill.load.stored._SAMPLED_RECORDS", 1)
+        yield
 
 
 def arrays_of(dtype, shape):
