@@ -100,8 +100,8 @@ class Stored:
         for name, asked in self.fields.items() if decoder.keys else ():
             if name not in decoder.fields or decoder.fields[name].key != asked.key:
                 raise InputError(
-                    f"features: {asked.key!r} cannot be given as {name!r}, since later records hold something "
-                    f"else under one of these names; ask for {asked.key!r} with decode_images=False"
+                    f"features: {asked.key!r} cannot be given as {name!r}, since later records hold "
+                    f"something else under one of these names; set decode_images=False"
                 )
         return replace(self, decoder=decoder)
 

@@ -50,22 +50,32 @@ class FeatureLayout(BaseModel, frozen=True):
         """The layout that covers both; `other` is None for records without the feature."""
         if other is None:
             return self.model_copy(update={"optional": True})
-        ours, theirs, holds = self.shape, other.shape, self.holds
-        if holds == other.holds == "steps":  # Without a step, a feature list has no second side.
+        ours, theirs = self.shape, other.shape
+        if self.holds == other.holds == "steps":  # Without a step, a feature list has no second side.
             ours, theirs = ours + theirs[len(ours) :], theirs + ours[len(theirs) :]
         alike = (self.dtype, len(ours)) == (other.dtype, len(theirs))
-        if holds != other.holds or (holds == "array" and not alike):
-            holds = "values" if {holds, other.holds} == {"values", "image"} else "mixed"
-        types = {self.type, other.type} - {"none"} or {self.type}
-        is_partly_steps = (self.holds == "steps") != (other.holds == "steps")
+        holds = self._common_holds(other, alike)
         return FeatureLayout(
-            type="mixed" if len(types) > 1 or is_partly_steps else types.pop(),
+            type=self._common_type(other),
             shape=common_shape(ours, theirs) if alike and holds != "mixed" else (None,),
             dtype=self.dtype if alike else None,
             unit=self.unit,
             optional=self.optional or other.optional,
             holds=holds,
         )
+
+    def _common_holds(self, other: "FeatureLayout", alike: bool) -> Holds | None:
+        """Arrays must be `alike` in dtype and rank. An image among other values is just bytes."""
+        if self.holds == other.holds:
+            return "mixed" if self.holds == "array" and not alike else self.holds
+        return "values" if {self.holds, other.holds} == {"values", "image"} else "mixed"
+
+    def _common_type(self, other: "FeatureLayout") -> ListType:
+        """A feature list without a value fits any type, and no feature list fits a plain feature."""
+        if (self.holds == "steps") != (other.holds == "steps"):
+            return "mixed"
+        types = {self.type, other.type} - {"none"} or {self.type}
+        return types.pop() if len(types) == 1 else "mixed"
 
 
 class Layout(BaseModel, frozen=True):
