@@ -13,6 +13,7 @@ from PIL import Image
 
 from lensmill import Galaxy, LensmillError, load, read_dataset, write_examples
 from lensmill.datasets.reader import DataFile
+from lensmill.records.layout import layout_of
 from tests import reference
 from tests.readers import Steps, from_hdf5, from_torch, message, plainly, write_with_tensorflow
 from tests.support import lens, manifest, pipeline, write_records
@@ -44,8 +45,8 @@ def make_oldest(folder):
     (folder / "manifest.json").write_text(json.dumps(content))
 
 
-def png(level):
-    Image.new("RGB", (3, 2), (level, 0, 9)).save(content := io.BytesIO(), "PNG")
+def png(level, kind="PNG"):
+    Image.new("RGB", (3, 2), (level, 0, 9)).save(content := io.BytesIO(), kind)
     return content.getvalue()
 
 
@@ -227,3 +228,116 @@ def test_arrays_among_the_extras_keep_their_shape_and_type(tmp_path, lensmill):
 def test_what_cannot_be_stored_is_refused(features, cause, tmp_path):
     with pytest.raises(LensmillError, match=f"example 1: .*{cause}"):
         write_examples([USUAL, features], dict, tmp_path)
+
+
+@pytest.mark.parametrize("files", [["sds"], ["ds"], ["d", "s"], ["s" * 70 + "d"], ["g" + "s" * 70 + "d"]])
+def test_a_damaged_record_among_sound_ones_is_named(files, tmp_path, lensmill):
+    records = {
+        "s": {"kappa": [bytes(16)], "kappa pixels": [2]},
+        "d": {"kappa": [bytes(12)], "kappa pixels": [2]},
+        "g": {"image": [bytes(16)], "height": [2]},
+    }
+    for number, letters in enumerate(files):
+        write_with_tensorflow(tmp_path / f"{number}.tfrecord", map(records.get, letters))
+    cause = f"0.tfrecord: record {files[0].index('d')}: 'kappa' has 12 bytes"
+    assert cause in lensmill("verify", tmp_path, status=1)
+    assert cause in lensmill("export", tmp_path, "--output", tmp_path / "a.h5", status=2)
+    for loader in (load.numpy_records, load.tf_dataset):
+        with pytest.raises(LensmillError, match=cause):
+            list(loader(tmp_path))
+
+
+@pytest.mark.parametrize("kind", ["BMP", "GIF"])
+def test_a_late_image_may_have_another_format(stored, kind):
+    folder = stored(
+        [{"image/encoded": [png(1, each)], "car": [b"BMW" * 9]} for each in ["PNG"] * 70 + [kind]]
+    )
+    expected = {"image": [[[1, 0, 9]] * 3] * 2, "car": b"BMW" * 9}
+    for loader in (load.numpy_records, load.tf_dataset):
+        assert (
+            plainly(loader(folder)) == plainly(loader(folder, features=["image", "car"])) == [expected] * 71
+        )
+
+
+@pytest.mark.parametrize("others", [{"n": [1]}, {"n": Steps([[1]])}], ids=["parsed", "decoded in Python"])
+@pytest.mark.parametrize("has_image", [[True] * 70 + [False], [False] * 70 + [True]])
+def test_images_that_some_records_lack_are_decoded(has_image, others, tmp_path, lensmill):
+    records = [others | ({"image/encoded": [png(1)]} if has else {}) for has in has_image]
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", records)
+    for features in (None, ["image", "n"]):
+        assert ["image" in each for each in load.numpy_records(path, features=features)] == has_image
+        shapes = [each["image"].shape for each in load.tf_dataset(path, features=features)]
+        assert shapes == [(2, 3, 3) if has else (0, 0, 3) for has in has_image]
+    assert next(iter(load.tf_dataset(path, batch_size=71)))["image"].shape == (71, 2, 3, 3)
+    lensmill("report", tmp_path)
+    lensmill("export", path, "--output", tmp_path / "a.h5")
+    assert from_hdf5(tmp_path / "a.h5", 71)[has_image.index(True)]["image/encoded"] == png(1)
+
+
+def test_an_image_keeps_its_name_or_the_loader_says_why_not(tmp_path):
+    usual = {"image/encoded": [png(1)]}
+    broken = write_with_tensorflow(tmp_path / "a.tfrecord", [usual] * 70 + [{"image/encoded": [b"gone"]}])
+    with pytest.raises(LensmillError, match="record 70: 'image/encoded' is no JPEG"):
+        list(load.numpy_records(broken))
+    assert list(load.numpy_records(broken, decode_images=False))[-1] == {"image/encoded": b"gone"}
+    taken = write_with_tensorflow(tmp_path / "b.tfrecord", [usual] * 70 + [usual | {"image": [5]}])
+    last = list(load.numpy_records(taken))[-1]
+    assert (last["image"].shape, last["image@stored"]) == ((2, 3, 3), 5)
+    for path in (broken, taken):
+        with pytest.raises(LensmillError, match="'image/encoded' cannot be given as 'image'"):
+            load.tf_dataset(path, features=["image"])
+
+
+def test_a_gan_needs_an_image_in_every_record(tmp_path):
+    label = {"image/class/label": [1]}
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", [label | {"image/encoded": [png(1)]}, label])
+    with pytest.raises(LensmillError, match="some records have no image"):
+        load.gan_input(path, batch_size=1, image_size=2, num_labels=2)
+
+
+def test_the_oldest_manifest_decides_what_it_lists(tmp_path):
+    usual = {"y": [1], "image/encoded": [png(1)], "film": [png(1, "GIF")], "steps": Steps([[4]])}
+    write_examples([usual] * 70 + [{"y": [1, 2], "film": usual["film"]}], message, tmp_path)
+    make_oldest(tmp_path)
+    expected = {"y": [1], "image/encoded": png(1), "film": png(1, "GIF"), "steps": [4]}
+    assert plainly(load.numpy_records(tmp_path))[0] == expected
+    for options in ({}, {"take": 1}):
+        first = plainly(load.tf_dataset(tmp_path, **options))[0]
+        assert (first.keys(), first["y"], first["film"]) == (expected.keys(), [1], expected["film"])
+
+
+def test_shards_of_images_that_vary_in_size_are_no_levels(tmp_path, lensmill):
+    for name, sides in {"a": [2, 3], "b": [4, 2]}.items():
+        records = [{"shape": [1, side, side], "data": [bytes(side * side)]} for side in sides]
+        write_with_tensorflow(tmp_path / f"{name}.tfrecord", records)
+    for loader in (load.numpy_records, load.tf_dataset):
+        assert [each["data"].shape[-1] for each in loader(tmp_path)] == [2, 3, 4, 2]
+    assert [each["count"] for each in json.loads(lensmill("inspect", tmp_path, "--json"))["datasets"]] == [4]
+    write_with_tensorflow(tmp_path / "b.tfrecord", records[:1])
+    write_with_tensorflow(tmp_path / "a.tfrecord", records[1:])
+    assert [each["data"].shape for each in load.numpy_records(tmp_path, resolution=2)] == [(1, 2, 2)]
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 4), (1, 2, 8)])
+@pytest.mark.parametrize("dtype", [None, "uint8", "float32", "float64"])
+def test_data_takes_its_shape_though_arrays_gave_them(shape, dtype, tmp_path):
+    data = np.arange(16, dtype=dtype or "uint8").reshape(shape)
+    write_examples(
+        [{"shape": np.array(shape, "i4"), "data": data if dtype else data.tobytes()}], dict, tmp_path
+    )
+    for found in (next(load.numpy_records(tmp_path)), next(load.tf_dataset(tmp_path).as_numpy_iterator())):
+        assert found.keys() == {"shape", "data"}
+        np.testing.assert_array_equal(found["data"], data, strict=True)
+
+
+def test_nested_lists_are_flat(tmp_path):
+    write_examples([{"lists": [[1, 2], [3, 4]], "arrays": [np.ones(2), np.zeros(2)]}], dict, tmp_path)
+    assert plainly(load.numpy_records(tmp_path)) == [{"lists": [1, 2, 3, 4], "arrays": [1, 1, 0, 0]}]
+
+
+def test_lengths_that_vary_do_not_each_need_a_layout(tmp_path):
+    records = [{"a": [1] * a, "b": Steps([[0.5]] * b)} for a in range(1, 21) for b in range(1, 21)]
+    path = write_with_tensorflow(tmp_path / "a.tfrecord", records)
+    layout_of.cache_clear()
+    assert plainly(load.numpy_records(path)) == plainly(load.tf_dataset(path))
+    assert layout_of.cache_info().misses < 10

@@ -13,10 +13,12 @@ from lensmill.errors import InputError
 from lensmill.load.fields import MIXED, TEXT, Field, fields_of
 from lensmill.records.example import Values, decode_example, is_image
 from lensmill.records.features import Side
-from lensmill.records.layout import FeatureLayout, Form, Layout, layout_of
+from lensmill.records.layout import FeatureLayout, Form, Holds, Layout, layout_of
 from lensmill.records.sequences import Steps, decode_features
 
 Example = dict[str, Any]
+_STORED = "@stored"
+"""Marks a late feature whose name a decoded image already has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,8 @@ class Decoder:
     decode_images: bool = True
     keys: tuple[str, ...] | None = None
     """The features to give; all if None."""
+    sound_kinds: frozenset[str] = frozenset()
+    """Those of our kinds that some records are known to be of."""
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -39,14 +43,21 @@ class Decoder:
     @cached_property
     def is_regular(self) -> bool:
         """Whether `fields` says all about every record."""
-        return self.is_complete and not any(each.is_irregular for each in self.fields.values())
+        has_odd_names = "\0" in "".join(self.layout.features)  # Only `decode_features` keeps them whole.
+        is_irregular = any(each.is_irregular for each in self.fields.values())
+        return self.is_complete and not is_irregular and not has_odd_names
 
     def decode(self, data: bytes) -> Example:
         """One record."""
         if self.is_regular:
             return shaped(self.fields, decode_example(data))
         features = decode_features(data)
-        return shaped(_fields_for(self, Form.of(features, self.layout.kind)), features)
+        form = Form.of(features, self.layout.kind, self.sound_kinds)
+        return shaped(_fields_for(self, form.without_lengths(self._varying)), features)
+
+    @cached_property
+    def _varying(self) -> dict[str, Holds | None]:
+        return self.layout.varying()
 
     def _chosen(self, layout: Layout) -> dict[str, Field]:
         fields = fields_of(layout, self.arrays, self.decode_images)
@@ -58,19 +69,26 @@ class Decoder:
 
 @lru_cache(maxsize=256)
 def _fields_for(decoder: Decoder, form: Form) -> dict[str, Field]:
+    """The fields of one record. Those that the decoder knows keep their names."""
     own, known = layout_of(form), decoder.layout.features
     features = {key: _in_context(each, known.get(key)) for key, each in own.features.items()}
-    absent = {key: each for key, each in known.items() if key not in features}
-    fields = decoder._chosen(Layout(kind=own.kind, features=features | absent))
-    return {name: each for name, each in fields.items() if each.key in features}
+    if decoder.decode_images:  # What was pixels so far does not turn into bytes.
+        features |= {key: known[key] for key in features if key in known and known[key].holds == "image"}
+    fields = decoder._chosen(Layout(kind=own.kind, features=known | features))
+    names = {each.key: name for name, each in decoder.fields.items()}
+    return {
+        names.get(each.key, name + _STORED if name in decoder.fields else name): each
+        for name, each in fields.items()
+        if each.key in features
+    }
 
 
 def _in_context(own: FeatureLayout, known: FeatureLayout | None) -> FeatureLayout:
     """One record's feature: of its own type, and of the other records' rank where it can be."""
     both = own.merged(known)
-    if own.holds == "steps" and both.is_mixed:
+    if own.holds == "steps" and both.is_mixed:  # A list of its steps, as in the other records.
         return own.model_copy(update={"shape": (None, None)})
-    if both.holds in ("array", "mixed"):
+    if both.holds in ("array", "mixed"):  # Just as the record describes it.
         return own.model_copy(update={"optional": True})
     return both.model_copy(update={"type": own.type}) if both.is_mixed else both
 
@@ -88,7 +106,9 @@ def _value(field: Field, features: Mapping[str, Values]) -> Any:
     values: Any = features[field.source]
     if field.is_image:
         if not is_image(values):  # Pillow knows formats that it hands to other programs.
-            raise InputError(f"{field.key!r} is no JPEG or PNG, as in other records; set decode_images=False")
+            raise InputError(
+                f"{field.key!r} is no JPEG, PNG, GIF or BMP, as in other records; set decode_images=False"
+            )
         return decoded_rgb(field.key, values[0])
     if field.dtype == TEXT and len(field.shape) < 2:
         return values[0] if not field.shape and len(values) == 1 else list(values)

@@ -1,8 +1,9 @@
 """The files that a loader reads, and what they hold."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, dropwhile
+from itertools import accumulate, dropwhile, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from lensmill.errors import InputError, SettingsError
 from lensmill.load.decoder import Decoder
 from lensmill.load.fields import Field
 from lensmill.load.finding import files_of_split, has_splits
-from lensmill.load.layouts import listed_layout, scanned
+from lensmill.load.layouts import known_layout, listed_layout, scanned
 from lensmill.load.options import Reading
 from lensmill.records.example import decode_example
 from lensmill.records.layout import Layout, is_pyramid
@@ -61,11 +62,7 @@ class Stored:
             files = _level(levels, options.resolution)
         elif options.resolution:
             raise SettingsError(f"resolution: {path} is no pyramid")
-        listed = listed_layout(manifest, files[0])
-        layout = listed or scanned(files[:: -(-len(files) // _SAMPLED_FILES)], _SAMPLED_RECORDS).layout
-        decoder = Decoder(
-            layout, listed is not None, manifest.arrays if manifest else {}, options.decode_images
-        )
+        decoder = _decoder(files, manifest, options.decode_images)
         stored = cls(files, decoder, manifest, bool(levels), _labels(files) if levels else None)
         return stored.with_features(options.features, path) if options.features else stored
 
@@ -96,8 +93,17 @@ class Stored:
         return self if self.decoder.is_complete else self.with_layout(scanned(self.files, most).layout)
 
     def with_layout(self, layout: Layout) -> Self:
-        """With a layout that covers every record."""
-        return replace(self, decoder=replace(self.decoder, layout=layout, is_complete=True))
+        """With the layout that a scan found. Raises if a feature that was asked for loses its name by it."""
+        if self.decoder.is_complete:
+            return self
+        decoder = replace(self.decoder, layout=self.decoder.layout.widened(layout), is_complete=True)
+        for name, asked in self.fields.items() if decoder.keys else ():
+            if name not in decoder.fields or decoder.fields[name].key != asked.key:
+                raise InputError(
+                    f"features: {asked.key!r} cannot be given as {name!r}, since later records hold "
+                    f"something else under one of these names; set decode_images=False"
+                )
+        return replace(self, decoder=decoder)
 
     @property
     def holds_arrays(self) -> bool:
@@ -118,6 +124,16 @@ class Stored:
         ]
 
 
+def _decoder(files: Sequence[DataFile], manifest: Manifest | None, decode_images: bool) -> Decoder:
+    """By the manifest's word if that tells all, else with a sample to add to it."""
+    arrays = manifest.arrays if manifest else {}
+    if listed := listed_layout(manifest, files[0]):
+        return Decoder(listed, True, arrays, decode_images)
+    sample = scanned(files[:: -(-len(files) // _SAMPLED_FILES)], _SAMPLED_RECORDS)
+    layout = known_layout(manifest, files[0]).widened(sample.layout) if manifest else sample.layout
+    return Decoder(layout, False, arrays, decode_images, sound_kinds=sample.sound_kinds)
+
+
 def _occupied(files: Sequence[DataFile]) -> list[DataFile]:
     """Without the files that are known to be empty. The first that remains holds a record."""
     kept = (file for file in files if file.count != 0)
@@ -131,19 +147,36 @@ def _level(levels: dict[int, list[DataFile]], resolution: int | None) -> list[Da
 
 
 def levels_of(files: Sequence[DataFile]) -> dict[int, list[DataFile]]:
-    """The files of StyleGAN's records by their side; nothing unless all are such."""
+    """The files of StyleGAN's records by their side; nothing unless all are such.
+
+    Plain shards may hold images of many sizes, so where there are several sides each file must keep to one.
+    """
     levels: dict[int, list[DataFile]] = {}
     for file in files:
         if (data := next(file.records(), None)) is None:
             continue
-        try:
-            features = decode_example(data)
-        except InputError:
+        if not (side := _side_of(data)):
             return {}
-        if not is_pyramid(features):
-            return {}
-        levels.setdefault(int(features["shape"][-1]), []).append(file)
-    return levels
+        levels.setdefault(side, []).append(file)
+    are_levels = len(levels) < 2 or all(_is_level(file, side) for side in levels for file in levels[side])
+    return levels if are_levels else {}
+
+
+def _side_of(data: bytes) -> int | None:
+    """Of a record of StyleGAN's."""
+    try:
+        features = decode_example(data)
+    except InputError:
+        return None
+    return int(features["shape"][-1]) if is_pyramid(features) else None
+
+
+def _is_level(file: DataFile, side: int) -> bool:
+    """By its name, in which `-r05` stands for 32 pixels, or else by its first records."""
+    named = re.search(r"-r(\d\d)\b", storage.name_of(file.path))
+    if named and 2 ** int(named[1]) == side:
+        return True
+    return all(_side_of(data) == side for data in islice(file.records(), _SAMPLED_RECORDS))
 
 
 def require_numpy(path: str) -> None:

@@ -1,7 +1,7 @@
 """What a set of records has in common: their kind, and each feature's type, shape and unit."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache, reduce
 from typing import Any, Literal, NamedTuple
 
@@ -11,14 +11,16 @@ from pydantic import BaseModel
 
 from lensmill.errors import InputError
 from lensmill.records.example import Encodable, Features, is_image
-from lensmill.records.extras import described_arrays
+from lensmill.records.extras import companions, described_arrays
 from lensmill.records.kinds import KINDS, kind_of
 from lensmill.records.record import Record
-from lensmill.records.sequences import Steps, decode_features
+from lensmill.records.sequences import Decoded, Steps, decode_features
 from lensmill.records.slots import RawRecord
 
 FORMATS = ("pyramid", "detection", "imagenet", "hdf5", "npz", "dataset")
 """The kinds that the converters write."""
+
+_SHAPED_KEYS = {"shape", "data", *companions("shape", None), *companions("data", None)}
 
 ListType = Literal["bytes", "int64", "float", "mixed", "none"]
 Holds = Literal["values", "image", "array", "steps", "mixed"]
@@ -37,7 +39,7 @@ class FeatureLayout(BaseModel, frozen=True):
     optional: bool = False
     """Whether some records lack it."""
     holds: Holds | None = None
-    """An `image` is a JPEG or PNG file, and `steps` are a feature list. The oldest manifests do not say."""
+    """An `image` is an image file, and `steps` are a feature list. The oldest manifests do not say."""
 
     @property
     def is_mixed(self) -> bool:
@@ -48,22 +50,32 @@ class FeatureLayout(BaseModel, frozen=True):
         """The layout that covers both; `other` is None for records without the feature."""
         if other is None:
             return self.model_copy(update={"optional": True})
-        ours, theirs, holds = self.shape, other.shape, self.holds
-        if holds == other.holds == "steps":  # Without a step, a feature list has no second side.
+        ours, theirs = self.shape, other.shape
+        if self.holds == other.holds == "steps":  # Without a step, a feature list has no second side.
             ours, theirs = ours + theirs[len(ours) :], theirs + ours[len(theirs) :]
         alike = (self.dtype, len(ours)) == (other.dtype, len(theirs))
-        if holds != other.holds or (holds == "array" and not alike):
-            holds = "values" if {holds, other.holds} == {"values", "image"} else "mixed"
-        types = {self.type, other.type} - {"none"} or {self.type}
-        is_partly_steps = (self.holds == "steps") != (other.holds == "steps")
+        holds = self._common_holds(other, alike)
         return FeatureLayout(
-            type="mixed" if len(types) > 1 or is_partly_steps else types.pop(),
+            type=self._common_type(other),
             shape=common_shape(ours, theirs) if alike and holds != "mixed" else (None,),
             dtype=self.dtype if alike else None,
             unit=self.unit,
             optional=self.optional or other.optional,
             holds=holds,
         )
+
+    def _common_holds(self, other: "FeatureLayout", alike: bool) -> Holds | None:
+        """Arrays must be `alike` in dtype and rank. An image among other values is just bytes."""
+        if self.holds == other.holds:
+            return "mixed" if self.holds == "array" and not alike else self.holds
+        return "values" if {self.holds, other.holds} == {"values", "image"} else "mixed"
+
+    def _common_type(self, other: "FeatureLayout") -> ListType:
+        """A feature list without a value fits any type, and no feature list fits a plain feature."""
+        if (self.holds == "steps") != (other.holds == "steps"):
+            return "mixed"
+        types = {self.type, other.type} - {"none"} or {self.type}
+        return types.pop() if len(types) == 1 else "mixed"
 
 
 class Layout(BaseModel, frozen=True):
@@ -77,6 +89,14 @@ class Layout(BaseModel, frozen=True):
         """Whether it may be from one of the oldest manifests, which overlook feature lists."""
         return not any(feature.holds for feature in self.features.values())
 
+    def varying(self) -> dict[str, Holds | None]:
+        """What each feature holds whose length is known to vary, and need not be told to read it."""
+        return {
+            key: each.holds
+            for key, each in self.features.items()
+            if each.shape[:1] == (None,) and (each.holds != "array" or len(each.shape) == 1)
+        }
+
     def merged(self, other: "Layout") -> "Layout":
         """The layout that covers both sets of records."""
         if self == other or "empty" in (self.kind, other.kind):
@@ -85,6 +105,11 @@ class Layout(BaseModel, frozen=True):
         features |= {key: each.merged(other.features.get(key)) for key, each in self.features.items()}
         kind = self.kind if self.kind == other.kind else "mixed"
         return Layout(kind=kind, features=dict(sorted(features.items())))
+
+    def widened(self, found: "Layout") -> "Layout":
+        """What is known of a dataset, with what was `found` by reading some or all of it."""
+        known = {key: each.merged(found.features.get(key)) for key, each in self.features.items()}
+        return Layout(kind=found.kind, features=dict(sorted((found.features | known).items())))
 
 
 def merge_layouts(layouts: Iterable[Layout]) -> Layout:
@@ -100,16 +125,28 @@ def common_shape(one: tuple[int | None, ...], other: tuple[int | None, ...]) -> 
 
 
 def is_pyramid(features: Mapping[str, Any]) -> bool:
-    """Whether a record is StyleGAN's: one square image, of bytes or of floats, and its shape."""
-    if features.keys() != {"shape", "data"}:
+    """Whether a record is StyleGAN's: one square image, and its shape."""
+    return is_shaped(features) and features["shape"][1] == features["shape"][2]
+
+
+def is_shaped(features: Mapping[str, Any]) -> bool:
+    """Whether a record is only `data`, as bytes or numbers, and the three sides of its `shape`."""
+    if not {"shape", "data"} <= features.keys() <= _SHAPED_KEYS:
         return False
     shape, data = features["shape"], features["data"]
-    if _form_of_list(shape)[:2] != ("int64", (3,)) or shape[1] != shape[2] or shape.min() < 1:
+    if _form_of_list(shape)[:2] != ("int64", (3,)) or shape.min() < 1:
         return False
     size = math.prod(shape.tolist())
     if isinstance(data, tuple):
         return list(map(len, data)) == [size]
-    return isinstance(data, np.ndarray) and data.dtype.kind == "f" and len(data) == size
+    return isinstance(data, np.ndarray) and len(data) == size
+
+
+def _shaped_array(features: Mapping[str, Any]) -> tuple[str, tuple[int, ...]]:
+    """The dtype and shape of such a record's `data`."""
+    data, described = features["data"], described_arrays(features).get("data")
+    dtype = described[0] if described else "uint8" if isinstance(data, tuple) else data.dtype.name
+    return dtype, tuple(features["shape"].tolist())
 
 
 _FeatureForm = tuple[ListType, tuple[int | None, ...], str | None, Holds]
@@ -122,14 +159,16 @@ class Form(NamedTuple):
     features: frozenset[tuple[str, _FeatureForm]] = frozenset()
 
     @classmethod
-    def of(cls, features: Mapping[str, Any], kind: str = "") -> "Form":
-        """Arrays are recognised, unless `kind` is one of `FORMATS`, whose converters describe their own."""
+    def of(cls, features: Mapping[str, Any], kind: str = "", sound_kinds: Collection[str] = ()) -> "Form":
+        """Arrays are recognised, unless `kind` is one of `FORMATS`, whose converters describe their own.
+
+        For `sound_kinds`, see `as_ours`.
+        """
         if kind in FORMATS:
             return cls.of_lists(features, kind)
-        if is_pyramid(features):
-            dtype = "uint8" if isinstance(features["data"], tuple) else "float32"
-            return cls.of_lists(features, "example", data=(dtype, tuple(map(int, features["shape"]))))
-        record = as_ours(features)
+        if is_shaped(features):
+            return cls.of_lists(features, "example", data=_shaped_array(features))
+        record = as_ours(features, sound_kinds=sound_kinds)
         return cls.of_record(record, features) if record else cls.of_lists(features, "example")
 
     @classmethod
@@ -148,6 +187,17 @@ class Form(NamedTuple):
             forms[key] = forms[key][0], shape, dtype, "array"
         return cls(kind, frozenset(forms.items()))
 
+    def without_lengths(self, varying: Mapping[str, Holds | None]) -> "Form":
+        """Equal for records that differ only in the lengths of a layout's `varying` features."""
+        if not varying:
+            return self
+        forms = dict(self.features)
+        for key in varying.keys() & forms.keys():
+            list_type, shape, dtype, holds = forms[key]
+            if holds == varying[key] and (holds != "array" or len(shape) == 1):
+                forms[key] = list_type, (None, *shape[1:]), dtype, holds
+        return Form(self.kind, frozenset(forms.items()))
+
 
 @lru_cache(maxsize=256)
 def layout_of(form: Form) -> Layout:
@@ -161,14 +211,21 @@ def layout_of(form: Form) -> Layout:
     return Layout(kind=form.kind, features=features)
 
 
-def as_ours(features: Mapping[str, Any], data: bytes = b"") -> Record | None:
-    """The record that the features make, if any. Other people's Examples may share some of our names."""
+def as_ours(
+    features: Mapping[str, Any], data: bytes = b"", sound_kinds: Collection[str] = ()
+) -> Record | None:
+    """The record that the features make, if any. Other people's Examples may share some of our names.
+
+    `sound_kinds` are those that other records of the dataset parse as. To fail as one of them is damage.
+    """
     if not (kind := kind_of(features)):
         return None
     context = {key: values for key, values in features.items() if not isinstance(values, list)}
     try:
         return kind.from_features(context, data)
     except InputError:
+        if kind.kind in sound_kinds:
+            raise
         return None
 
 
@@ -180,8 +237,12 @@ class LayoutSurvey:
 
     def __init__(self, kind: str = "") -> None:
         self.layout = Layout()
+        self.sound_kinds: set[str] = set()
+        self._suspects: dict[str, tuple[int, Decoded]] = {}
+        self.count = 0
         self._kind = kind if kind in FORMATS else "example"
         self._latest: object = None
+        self._varying = self.layout.varying()
         self._forms: LRUCache[Form, bool] = LRUCache(256)
 
     def add(self, record: Record | RawRecord | Features) -> None:
@@ -191,17 +252,36 @@ class LayoutSurvey:
                 self._latest = outline
                 self._add(Form.of_record(record, record.stored_features()))
         elif isinstance(record, RawRecord):
-            try:
-                self._add(Form.of(decode_features(record.data), self._kind))
-            except InputError:
-                self._add(Form("bytes"))
+            self._add(self._examined(record.data))
         else:
             self._add(Form.of_lists(record, self._kind))
+        self.count += 1
+
+    def require_sound(self, path: str, sound_kinds: Collection[str]) -> None:
+        """Raises if a record of the file `path` has the marks of one of these kinds, and failed to parse."""
+        for number, features in self._suspects.values():
+            try:
+                as_ours(features, sound_kinds=sound_kinds)
+            except InputError as error:
+                raise InputError(f"{path}: record {number}: {error}") from None
+
+    def _examined(self, data: bytes) -> Form:
+        """A record's form. The first to have a kind's marks without being of it is kept as a suspect."""
+        try:
+            features: Any = decode_features(data)
+        except InputError:
+            return Form("bytes")
+        form = Form.of(features, self._kind)
+        if form.kind == "example" and (claimed := kind_of(features)):
+            self._suspects.setdefault(claimed.kind, (self.count, features))
+        return form
 
     def _add(self, form: Form) -> None:
-        if form not in self._forms:
+        if (form := form.without_lengths(self._varying)) not in self._forms:
             self._forms[form] = True
+            self.sound_kinds |= {form.kind} & KINDS.keys()
             self.layout = self.layout.merged(layout_of(form))
+            self._varying = self.layout.varying()
 
 
 def _form_of_list(values: Encodable | Steps) -> _FeatureForm:
