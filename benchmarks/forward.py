@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.measure import DATA, ROOT, report, require
 from lensmill import Galaxy, read_dataset
-from lensmill.optics.psf import gaussian_taps
-from lensmill.optics.resampling import resampled
+from lensmill.physics.deflection import resampled
+from lensmill.physics.psf import gaussian_taps
 
 PEERS = ROOT / "benchmarks" / ".peers"
 PEER_PACKAGES = ("caustics==1.7.1", "lenstronomy==1.14.2")

@@ -8,8 +8,8 @@ import galsim
 import numpy as np
 
 from benchmarks.measure import DATA, report, require
-from lensmill.galaxies.cosmos import CosmosSource, padding_seed
-from lensmill.galaxies.settings import CosmosGalaxies
+from lensmill.inputs.galaxies.cosmos import CosmosSource, padding_seed
+from lensmill.inputs.galaxies.settings import CosmosGalaxies
 
 PIXELS, SCALE = 158, 0.03
 CATALOG = DATA / "cosmos_62" / "real_galaxy_catalog_23.5.fits"

@@ -18,10 +18,10 @@ from lensmill import Lens, read_dataset, seeds
 from lensmill.datasets.claim import claim
 from lensmill.datasets.output import Output
 from lensmill.datasets.shards import BundleWriter
-from lensmill.optics.deflection import deflect
-from lensmill.optics.noise import add_noise
-from lensmill.simulation.lenses import LensSource
-from lensmill.simulation.recipe_file import load_recipe
+from lensmill.physics.deflection import deflect
+from lensmill.physics.noise import add_noise
+from lensmill.recipe.loading import load_recipe
+from lensmill.runs.examples import ExampleProducer
 
 SMALL, LARGE, SHARD = 1000, 13000, 500
 
@@ -103,7 +103,9 @@ def _bare_loops(folder: Path) -> tuple[float, float]:
 
 def _bare_loop(folder: Path, name: str) -> tuple[float, float]:
     """CPU and wall seconds a lens, for the job's own functions on the last job's pools."""
-    source = LensSource(load_recipe(folder / "cached.yaml", count=LARGE // 2), str(folder / "out" / "_pools"))
+    source = ExampleProducer(
+        load_recipe(folder / "cached.yaml", count=LARGE // 2), str(folder / "out" / "_pools")
+    )
     output = Output.at(folder / name, source.plan(SHARD))
     claim(output, overwrite=True)
     writer, clocks = BundleWriter(output), []

@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.measure import DATA, LENSMILL, REAL_RECIPE, measure, report, steady_rate
 from lensmill import KappaMap, Lens, read_dataset
+from lensmill.recipe.loading import load_recipe
 from lensmill.records.tfrecord import RecordWriter
-from lensmill.simulation.recipe_file import load_recipe
 
 PARENTS, LENSES, SHARD = 100_000, 20_000, 1000
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.measure import LENSMILL, REAL_RECIPE, measure, report, require
 from lensmill.datasets.reader import Dataset
-from lensmill.simulation.recipe_file import load_recipe
+from lensmill.recipe.loading import load_recipe
 
 COUNT = 8000
 

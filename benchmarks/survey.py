@@ -10,8 +10,8 @@ from pyarrow import parquet
 from benchmarks.contenders.lenstronomy_scenes import Scene
 from benchmarks.measure import LENSMILL, measure, report, require, steady_rate
 from lensmill import SurveyImage, read_dataset
-from lensmill.simulation.lenses import LensSource
-from lensmill.simulation.recipe_file import load_recipe
+from lensmill.recipe.loading import load_recipe
+from lensmill.runs.examples import ExampleProducer
 
 COUNT = 100
 PRESETS = ("hst", "euclid", "lsst", "roman", "jwst")
@@ -54,12 +54,12 @@ def _compare(name: str, folder: Path, rounds: int) -> None:
     numerics = {"supersampling_factor": survey["supersampling"], "supersampling_convolution": False}
     scenes = [Scene(survey, band, star, numerics, ["EPL_NUMBA", "SHEAR"]) for band in survey["bands"]]
     timed = load_recipe(recipe | {"survey": survey | {"store": []}})
-    renderer = LensSource(timed, str(folder / "stored/_pools")).renderer("")
+    simulator = ExampleProducer(timed, str(folder / "stored/_pools")).simulator("")
     times, residuals = [], []
     for _ in range(rounds + 1):
         began = time.process_time()
         for number in range(COUNT):
-            renderer.example(number, max_attempts=10)
+            simulator.example(number)
         between, images = time.process_time(), []
         for row, record in zip(rows, records, strict=True):
             images.append([scene.noiseless(row, record.source[..., 0]) for scene in scenes])

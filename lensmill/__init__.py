@@ -1,6 +1,6 @@
 """The science and the formats of lensmill. Nothing here imports Beam.
 
-The names in `__all__` are public; the submodules are not. Each name is imported on first use, so
+The names in `__all__` are public; no other submodule is. Each name is imported on first use, so
 that the command line starts without NumPy.
 """
 
@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any
 from lensmill.version import VERSION
 
 if TYPE_CHECKING:
-    from lensmill import load
+    from lensmill import load, scene
     from lensmill.converters.examples import write_examples
     from lensmill.datasets.reader import read_dataset
     from lensmill.errors import LensmillError
     from lensmill.records.kinds import Deflection, Galaxy, KappaMap, Lens
+    from lensmill.records.pictures import show
     from lensmill.records.slots import RawRecord, Rejection
     from lensmill.records.survey import SurveyImage
-    from lensmill.simulation.regenerate import regenerate
+    from lensmill.runs.regenerate import regenerate
+    from lensmill.simulation.scene import Scene
+    from lensmill.simulator import Simulator, lens_pair
 
 __version__ = VERSION
 __all__ = [
@@ -28,28 +31,35 @@ __all__ = [
     "LensmillError",
     "RawRecord",
     "Rejection",
+    "Scene",
+    "Simulator",
     "SurveyImage",
+    "lens_pair",
     "load",
     "read_dataset",
     "regenerate",
+    "scene",
+    "show",
     "write_examples",
 ]
 
-_MODULES = (
-    "errors",
-    "records.slots",
-    "records.kinds",
-    "datasets.reader",
-    "converters.examples",
-    "simulation.regenerate",
-)
+_MODULES = {
+    "errors": ("LensmillError",),
+    "records.slots": ("RawRecord", "Rejection"),
+    "records.kinds": ("Deflection", "Galaxy", "KappaMap", "Lens", "SurveyImage"),
+    "records.pictures": ("show",),
+    "datasets.reader": ("read_dataset",),
+    "converters.examples": ("write_examples",),
+    "simulation.scene": ("Scene",),
+    "simulator": ("Simulator", "lens_pair"),
+    "runs.regenerate": ("regenerate",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "load":
-        return import_module("lensmill.load")
-    if name in __all__:
-        for module in _MODULES:
-            if found := getattr(import_module(f"lensmill.{module}"), name, None):
-                return found
+    if name in ("load", "scene"):
+        return import_module(f"lensmill.{name}")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"lensmill.{module}"), name)
     raise AttributeError(f"module 'lensmill' has no attribute {name!r}")

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lensmill.seeds import below
-
 Image = NDArray[np.float32]
 F = TypeVar("F", bound=Callable[..., Any])
 MASK_LEVEL = 1e20
@@ -64,12 +62,3 @@ class Orientation(NamedTuple):
         """A view of the image in this orientation."""
         image = image.T if self.transpose else image
         return image[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
-
-
-def cropped(image: Image, crop: int, max_shift: int, rng: np.random.Generator) -> tuple[Image, int, int]:
-    """A view without `crop` pixels on each side, and its window's shift in x and y, up to `max_shift`."""
-    if not crop:
-        return image, 0, 0
-    top, left = (crop - max_shift + below(2 * max_shift + 1, rng) for _ in range(2))
-    height, width = image.shape
-    return image[top : top + height - 2 * crop, left : left + width - 2 * crop], left - crop, top - crop

@@ -13,6 +13,8 @@ from lensmill.settings import Settings
 if TYPE_CHECKING:
     from numpy.random import Generator
 
+_LARGEST = 10_000
+
 
 class Distribution(Settings):
     """Exactly one law. A constant is a uniform law whose ends are equal."""
@@ -99,6 +101,13 @@ def _positive(law: Distribution) -> Distribution:
     return law
 
 
+def _moderate(law: Distribution) -> Distribution:
+    """Unlike `within`, it lets a normal law go without a `max`."""
+    if min(law.bounds[1], sum(law.normal) if law.normal else math.inf) > _LARGEST:
+        raise ValueError(f"must not exceed {_LARGEST:,}")
+    return law
+
+
 def within(least: float, most: float) -> Callable[[Distribution], Distribution]:
     """A check that a law's every value lies in a range."""
 
@@ -115,3 +124,5 @@ def within(least: float, most: float) -> Callable[[Distribution], Distribution]:
 Drawn = Annotated[Distribution, BeforeValidator(_from_constant)]
 DrawnNonNegative = Annotated[Drawn, AfterValidator(_non_negative)]
 DrawnPositive = Annotated[Drawn, AfterValidator(_positive)]
+DrawnSize = Annotated[DrawnPositive, AfterValidator(_moderate)]
+DrawnOffset = Annotated[DrawnNonNegative, AfterValidator(_moderate)]

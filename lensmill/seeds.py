@@ -1,6 +1,10 @@
 """Random generators that depend on nothing but their labels."""
 
+import cmath
 import hashlib
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,3 +31,13 @@ def generator(seed: int, *labels: str | int) -> np.random.Generator:
 def below(count: int, rng: np.random.Generator) -> int:
     """A whole number from 0 to `count` - 1, at a tenth of the cost of `rng.integers`."""
     return int(rng.random() * count)
+
+
+def choose(cumulative_weights: Sequence[float], rng: np.random.Generator) -> int:
+    """A position, in proportion to its weight."""
+    return bisect_right(cumulative_weights, rng.random() * cumulative_weights[-1])
+
+
+def draw_direction(rng: np.random.Generator) -> complex:
+    """A unit vector x + iy, in any direction."""
+    return cmath.rect(1, 2 * math.pi * rng.random())

@@ -67,6 +67,15 @@ def as_written(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
+def with_synonym(values: Any, clear: str, older: str) -> Any:
+    """A section as written, with the value of its unambiguous key under the key that has two meanings."""
+    if not isinstance(values, Mapping) or values.get(clear) is None:
+        return values
+    if values.get(older, values[clear]) != values[clear]:
+        raise ValueError(f"{older} is another name for {clear}; give only one of them")
+    return {**values, older: values[clear]}
+
+
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     """Names the nearest of `known`, or all of them if none is near."""
     names = list(known)
@@ -132,3 +141,10 @@ CompressionName = Literal["GZIP", "ZLIB", "NONE"]
 Compression = Annotated[
     CompressionName, BeforeValidator(_upper), Field(description="How the files are compressed.")
 ]
+
+
+class WeightedSet(Settings):
+    """One entry of a recipe's `galaxies` or `kappa`."""
+
+    kind: str
+    weight: NonNegative = Field(1, description="The set's share of the candidates, relative to the others.")

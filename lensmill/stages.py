@@ -3,9 +3,10 @@
 from pydantic import Field
 
 from lensmill.datasets.splits import Splits
-from lensmill.galaxies.settings import CosmosGalaxies, GalaxyAugmentation
-from lensmill.kappa.settings import KappaAugmentation, KappaFov, MapFiles, Redshifts
-from lensmill.optics.convention import Convention
+from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation
+from lensmill.inputs.kappa.settings import KappaAugmentation, KappaFov, MapFiles, Redshifts
+from lensmill.physics.convention import Convention
+from lensmill.recipe.idealised import Selection
 from lensmill.settings import (
     REPAIR,
     Compression,
@@ -17,7 +18,6 @@ from lensmill.settings import (
     Settings,
     ShardSize,
 )
-from lensmill.simulation.settings import Selection
 
 
 class Seeded(Settings):

@@ -10,8 +10,8 @@ from pathlib import Path
 from pyarrow import parquet
 
 from lensmill import SurveyImage, read_dataset
-from lensmill.pictures import contact_sheet, sky_tile
-from lensmill.survey.instruments import presets
+from lensmill.recipe.instruments import presets
+from lensmill.records.pictures import contact_sheet, sky_tile
 
 LOOK_ALIKES = ("spiral", "ring", "neighbours")
 

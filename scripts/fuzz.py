@@ -40,13 +40,13 @@ from lensmill.converters.label_maps import read_label_map
 from lensmill.converters.tables import read_table
 from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.verify import verify
-from lensmill.galaxies.images import ImageFiles
-from lensmill.kappa.maps import MapSource
-from lensmill.kappa.settings import MapFiles
+from lensmill.inputs.galaxies.images import ImageFiles
+from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.settings import MapFiles
+from lensmill.recipe.loading import built_in_recipes, load_recipe
 from lensmill.records.kinds import parse_record
 from lensmill.records.tfrecord import RecordWriter
 from lensmill.settings import CompressionName
-from lensmill.simulation.recipe_file import built_in_recipes, load_recipe
 
 SPARE_BYTES = 2**30
 CASE_SECONDS = 10

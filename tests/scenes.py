@@ -5,9 +5,9 @@ from collections import namedtuple
 import numpy as np
 
 from lensmill import Galaxy
-from lensmill.simulation.lenses import renderer_for
-from lensmill.simulation.pools import Drawn, Window
-from lensmill.simulation.recipe_file import load_recipe
+from lensmill.recipe.loading import load_recipe
+from lensmill.simulation.candidates import Candidates
+from lensmill.simulation.pools import FixedParents
 
 Example = namedtuple("Example", "record truth rejected")
 BANDS = [
@@ -46,10 +46,9 @@ def recipe(survey=None, **keys):
 
 
 def rendered(survey=None, count=1, kappa_map=None, split="train", **keys):
-    parents = {"galaxies[0]": lopsided_galaxy(), "kappa[0]": kappa_map}
-    supplies = {name: Window([Drawn(parent, object())], [1]) for name, parent in parents.items()}
-    renderer = renderer_for(load_recipe(recipe(survey, **keys)), split, supplies)
-    return [Example(*renderer.example(number, 200)[:3]) for number in range(count)]
+    parents = FixedParents({"galaxies[0]": [lopsided_galaxy()], "kappa[0]": [kappa_map]})
+    candidates = Candidates.of(load_recipe(recipe(survey, **keys)), split, parents.samplers(split))
+    return [Example(*candidates.example(number, 200)[1:]) for number in range(count)]
 
 
 def noiseless(record, sky_variance, seconds=2000):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from lensmill import read_dataset
-from lensmill.simulation.recipe_file import load_recipe
+from lensmill.recipe.loading import load_recipe
 from tests.support import ROOT, finish, manifest
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -105,7 +105,7 @@ def test_the_survey_recipe_on_real_data(data, tmp_path, lensmill):
 def test_the_readmes_commands(tmp_path, monkeypatch, lensmill):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("lensmill.report.page._CANDIDATES", 20)
-    monkeypatch.setattr("lensmill.simulation.estimate._SAMPLED_LENSES", 20)
+    monkeypatch.setattr("lensmill.runs.dry_run._SAMPLED_LENSES", 20)
     for line in blocks("README.md", "sh")[1].splitlines()[1:]:
         _, command, *words = shlex.split(line, comments=True)
         lensmill(command, *words, *["--count=20"] * (command == "run"))

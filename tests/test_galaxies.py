@@ -11,11 +11,11 @@ from astropy.table import Table
 from scipy.signal.windows import tukey
 
 from lensmill import Galaxy, LensmillError, Rejection
-from lensmill.galaxies.augment import augment_galaxy, unit_range
-from lensmill.galaxies.cosmos import CosmosSource, padding_seed
-from lensmill.galaxies.images import ImageFiles
-from lensmill.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
-from lensmill.galaxies.synthetic import SyntheticGalaxySource
+from lensmill.inputs.galaxies.augment import augment_galaxy, unit_range
+from lensmill.inputs.galaxies.cosmos import CosmosSource, padding_seed
+from lensmill.inputs.galaxies.images import ImageFiles
+from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
+from lensmill.inputs.galaxies.synthetic import SyntheticGalaxySource
 from tests import reference
 
 

@@ -9,13 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lensmill import LensmillError
-from lensmill.kappa.augment import augment_kappa
-from lensmill.kappa.cosmology import critical_density
-from lensmill.kappa.einstein import einstein_radius, factor_for, ranked
-from lensmill.kappa.maps import MapSource
-from lensmill.kappa.peak import main_peak
-from lensmill.kappa.settings import KappaAugmentation, MapFiles, Redshifts, SyntheticHalos
-from lensmill.kappa.synthetic import HaloSource
+from lensmill.inputs.kappa.augment import augment_kappa
+from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.settings import KappaAugmentation, MapFiles, Redshifts, SyntheticHalos
+from lensmill.inputs.kappa.synthetic import HaloSource
+from lensmill.physics.cosmology import critical_density
+from lensmill.physics.einstein_radius import einstein_radius, factor_for, main_peak, ranked
 from tests.support import halo, kappa_map
 
 STACK = np.stack([halo(seed=seed) - 0.1 for seed in range(3)])

@@ -20,11 +20,11 @@ GIBIBYTE_OF_SPACES = gzip.compress(b" " * 2**22) * 2**8
 READ_UNDER_A_CAP = """
 import json, runpy, sys
 from lensmill import LensmillError
-from lensmill.simulation.lenses import LensSource
-from lensmill.simulation.recipe_file import load_recipe
+from lensmill.runs.examples import ExampleProducer
+from lensmill.recipe.loading import load_recipe
 fuzz = runpy.run_path(sys.argv[1])
 readers = {name: parser.read for name, parser in fuzz["parsers"]().items()}
-readers["plan"] = lambda path: LensSource(recipe := load_recipe(path), "").plan(recipe.examples_per_shard)
+readers["plan"] = lambda path: ExampleProducer(recipe := load_recipe(path), "").plan(recipe.examples_per_shard)
 fuzz["cap_memory"](256 * 2**20)
 found = {}
 for name, (reader, path) in json.loads(sys.argv[2]).items():

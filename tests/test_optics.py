@@ -3,11 +3,10 @@ import pytest
 from scipy import stats
 
 from lensmill.arrays import Orientation
-from lensmill.optics.deflection import deflect, reoriented
-from lensmill.optics.noise import add_noise
-from lensmill.optics.psf import blur, gaussian_taps
-from lensmill.optics.resampling import resampled
-from lensmill.optics.warp import warp
+from lensmill.physics.deflection import deflect, reoriented, resampled
+from lensmill.physics.noise import add_noise
+from lensmill.physics.psf import blur, gaussian_taps
+from lensmill.physics.ray_tracing import warp
 from lensmill.seeds import generator
 from tests import reference
 from tests.support import halo

@@ -13,8 +13,8 @@ from ruamel.yaml import YAML
 
 from lensmill import LensmillError
 from lensmill.array_files.stacks import choose, open_arrays
+from lensmill.recipe.loading import load_recipe
 from lensmill.records.tfrecord import RecordWriter, read_records
-from lensmill.simulation.recipe_file import load_recipe
 from tests.support import ROOT, TINY
 
 FUZZ = runpy.run_path(str(ROOT / "scripts/fuzz.py"))

@@ -11,7 +11,7 @@ from astropy.io import fits
 from pyarrow import parquet
 
 from lensmill import Galaxy, LensmillError, RawRecord, read_dataset, regenerate, write_examples
-from lensmill.simulation.recipe_file import load_recipe
+from lensmill.recipe.loading import load_recipe
 from tests import scenes
 from tests.released.interface import PINNED
 from tests.support import TINY, halo, kappa_map, lens, manifest, pipeline, recipe_file, shards, snapshot
@@ -90,7 +90,9 @@ def test_a_manifest_cannot_have_a_model_loaded(lensmill, tmp_path, monkeypatch):
     forged = manifest(out)
     forged["settings"]["kappa"] = [{"kind": "vae", "path": str(out / "model"), "count": 4}]
     (out / "manifest.json").write_text(json.dumps(forged))
-    monkeypatch.setattr("lensmill.vae.model.Model.find", lambda path: pytest.fail(f"{path} was opened"))
+    monkeypatch.setattr(
+        "lensmill.inputs.vae.model.Model.find", lambda path: pytest.fail(f"{path} was opened")
+    )
     assert regenerate(out, 2) == list(read_dataset(out))[2]
     lensmill("report", out, "--output", tmp_path / "page.html")
     assert "is never loaded" in (tmp_path / "page.html").read_text()

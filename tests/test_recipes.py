@@ -7,7 +7,7 @@ from scipy import stats
 from lensmill import LensmillError
 from lensmill.datasets.splits import apportion
 from lensmill.distributions import Distribution
-from lensmill.simulation.recipe_file import built_in_recipes, load_recipe
+from lensmill.recipe.loading import built_in_recipes, load_recipe
 from tests.support import TINY
 
 TEXT = """\

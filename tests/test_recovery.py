@@ -10,7 +10,7 @@ import pytest
 
 from lensmill import read_dataset, regenerate, write_examples
 from lensmill.errors import JobError
-from lensmill.simulation.renderer import Renderer
+from lensmill.simulation.candidates import Candidates
 from tests import samples, scenes
 from tests.support import TINY, halo, kappa_map, manifest, pipeline, recipe_file, snapshot
 from transforms import ReadDataset, ShuffleSplit, SimulateLenses, WriteDataset
@@ -37,7 +37,7 @@ class Rendered(list):
 
 @pytest.fixture
 def rendered(monkeypatch):
-    seen, real = Rendered(), Renderer.example
+    seen, real = Rendered(), Candidates.example
 
     def example(self, number, max_attempts):
         if (self._split, number) == seen.fatal:
@@ -46,7 +46,7 @@ def rendered(monkeypatch):
             seen.append((self._split, number))
         return real(self, number, max_attempts)
 
-    monkeypatch.setattr(Renderer, "example", example)
+    monkeypatch.setattr(Candidates, "example", example)
     return seen
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lensmill import read_dataset
-from lensmill.simulation.selection import fault_of
-from lensmill.simulation.settings import Selection
+from lensmill.recipe.idealised import Selection
+from lensmill.simulation.selection import rejection_reason
 from tests.support import lens
 
 CUTS = Selection(edge=2, min_source_signal_pixels=4)
@@ -17,33 +17,33 @@ def passing(**changes):
 
 def test_magnification_is_a_ratio_of_sky_areas():
     ratio = (7.68 / 12) ** 2 / (2 / 6) ** 2
-    assert fault_of(passing(), CUTS.model_copy(update={"min_magnification": ratio * 0.999})) is None
+    assert rejection_reason(passing(), CUTS.model_copy(update={"min_magnification": ratio * 0.999})) is None
     assert (
-        fault_of(passing(), CUTS.model_copy(update={"min_magnification": ratio * 1.001}))
+        rejection_reason(passing(), CUTS.model_copy(update={"min_magnification": ratio * 1.001}))
         == "min_magnification"
     )
 
 
 @pytest.mark.parametrize("turns", range(4))
-@pytest.mark.parametrize(("depth", "fault"), [(1, "edge_signal_tolerance"), (2, None)])
-def test_the_edge_is_equally_wide_on_all_sides(turns, depth, fault):
+@pytest.mark.parametrize(("depth", "reason"), [(1, "edge_signal_tolerance"), (2, None)])
+def test_the_edge_is_equally_wide_on_all_sides(turns, depth, reason):
     image = passing().lens.copy()
     image[depth, 4] = 0.3
-    assert fault_of(passing(lens=np.rot90(image, turns)), CUTS) == fault
-    assert fault_of(passing(lens=np.rot90(image, turns)), CUTS.model_copy(update={"edge": 0})) is None
+    assert rejection_reason(passing(lens=np.rot90(image, turns)), CUTS) == reason
+    assert rejection_reason(passing(lens=np.rot90(image, turns)), CUTS.model_copy(update={"edge": 0})) is None
 
 
 def test_other_faults_are_named():
     blank = passing(source=np.zeros((6, 6)))
-    assert fault_of(blank, CUTS) == "min_source_signal_pixels"
-    assert fault_of(blank, Selection(min_source_signal_pixels=0)) == "min_magnification"
-    assert fault_of(passing(kappa=np.full((8, 8), 0.99)), CUTS) == "min_kappa"
-    assert fault_of(passing(psf=np.full((3, 3), np.nan)), CUTS) == "not_finite"
+    assert rejection_reason(blank, CUTS) == "min_source_signal_pixels"
+    assert rejection_reason(blank, Selection(min_source_signal_pixels=0)) == "min_magnification"
+    assert rejection_reason(passing(kappa=np.full((8, 8), 0.99)), CUTS) == "min_kappa"
+    assert rejection_reason(passing(psf=np.full((3, 3), np.nan)), CUTS) == "not_finite"
 
 
 def test_censais_lenses_are_judged_as_censai_judges_them(data):
     faults = [
-        fault_of(each, Selection(min_source_signal_pixels=10))
+        rejection_reason(each, Selection(min_source_signal_pixels=10))
         for each in read_dataset(data / "censai/lenses")
     ]
-    assert [number for number, fault in enumerate(faults) if fault] == [4, 5, 6, 12]
+    assert [number for number, reason in enumerate(faults) if reason] == [4, 5, 6, 12]

@@ -13,17 +13,15 @@ from scipy import ndimage
 
 from benchmarks.contenders import lenstronomy_scenes as theirs
 from lensmill import KappaMap, LensmillError
-from lensmill.simulation.draws import Draws
-from lensmill.survey import profiles
-from lensmill.survey.distances import Plane
-from lensmill.survey.grid import Ellipse, Grid
-from lensmill.survey.power_law import add_shear, power_law_deflection
-from lensmill.survey.settings import Subhalos
-from lensmill.survey.stamps import isolate
-from lensmill.survey.subhalos import Subhalo, add_subhalo, draw_subhalos
+from lensmill.physics import profiles
+from lensmill.physics.cosmology import Plane, Planes
+from lensmill.physics.grid import Ellipse, Grid
+from lensmill.physics.masses.subhalo import Subhalos, draw_subhalos
+from lensmill.physics.stamps import isolate
+from lensmill.scene import PowerLaw, Shear, Subhalo
 from tests.scenes import BANDS, SURVEY, lopsided_galaxy, noiseless, rendered
 
-GRID = Grid(pixels=31, margin=3, padded=40, step=3, cell=0.04)
+GRID = Grid(pixels=31, margin=3, padded=40, step=3, subpixel=0.04)
 Y, X = (np.mgrid[:120, :120] - 55) * 0.04
 NO_MASS = {"kappa": {"kind": "power_law", "theta_e": 1e-7, "slope": 2}}
 DARK = {"every_band": SURVEY["every_band"], "bands": [band | {"sky": 99, "read_noise": 0} for band in BANDS]}
@@ -32,6 +30,11 @@ SPHERE = {"kind": "power_law", "theta_e": 1.1, "slope": 2, "axis_ratio": 1}
 
 def deflection(model, **values):
     return np.reshape(LensModel([model]).alpha(X.ravel(), Y.ravel(), [values]), (2, 120, 120))
+
+
+def deflection_by(mass):
+    mass.add_deflection(alpha := np.zeros((2, 120, 120), "f4"), GRID, Planes.at(0.4, 2.2))
+    return alpha * GRID.subpixel
 
 
 def magnitudes(image):
@@ -44,38 +47,32 @@ def in_bands(truth, name):
 
 @pytest.mark.parametrize(("slope", "ratio"), [(2, 1), (2, 0.6), (1.6, 0.15), (2.5, 0.85)])
 def test_the_power_law_is_lenstronomys(slope, ratio):
-    ours = power_law_deflection(GRID, Ellipse(0.13 - 0.31j, ratio, 25), 1.2, slope) * GRID.cell
+    ours = deflection_by(PowerLaw(theta_e=1.2, slope=slope, axis_ratio=ratio, angle=25, x=0.13, y=-0.31))
     expected = deflection("EPL", theta_E=1.2, gamma=slope, **theirs.shape(0.13, -0.31, ratio, 25))
     assert (np.hypot(*(ours - expected)) / np.hypot(*expected)).max() < 1e-4
 
 
 def test_shear_is_lenstronomys():
-    add_shear(alpha := np.zeros((2, 120, 120), "f4"), GRID.place(0.1 - 0.3j), 0.05 - 0.02j)
+    ours = deflection_by(Shear(gamma_1=0.05, gamma_2=-0.02, x=0.1, y=-0.3))
     expected = deflection("SHEAR", gamma1=0.05, gamma2=-0.02, ra_0=0.1, dec_0=-0.3)
-    np.testing.assert_allclose(alpha * GRID.cell, expected, atol=1e-7)
+    np.testing.assert_allclose(ours, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("halo", [(1e8, 20, 3), (1e10, 9, 0.7), (1e12, 6, 300)])
 def test_a_subhalo_is_lenstronomys(halo):
-    add_subhalo(
-        alpha := np.zeros((2, 120, 120), "f4"),
-        GRID,
-        Subhalo(0.71 - 0.3j, *halo),
-        Plane.at(0.4),
-        Plane.at(2.2),
-    )
+    ours = deflection_by(Subhalo(x=0.71, y=-0.3, mass=halo[0], concentration=halo[1], truncation=halo[2]))
     expected = deflection("TNFW", **theirs.subhalo(LensCosmo(0.4, 2.2, Planck18), 0.71, -0.3, *halo))
-    assert (np.hypot(*(alpha * GRID.cell - expected)) / np.hypot(*expected)).max() < 1e-3
+    assert (np.hypot(*(ours - expected)) / np.hypot(*expected)).max() < 1e-3
 
 
 def test_subhalos_follow_their_mass_function():
     settings = Subhalos.parse({"density": 4, "slope": 1.8, "max_mass": 1e11, "radius": 2})
-    halos = draw_subhalos(settings, 1j, Plane.at(0.5), Draws(np.random.default_rng(0)))
+    halos = draw_subhalos(settings, 4, 1j, Plane.at(0.5), np.random.default_rng(0))
     area = np.pi * (2 / Planck18.arcsec_per_kpc_proper(0.5).value) ** 2
     for mass in (1e8, 1e9):
         expected = 4 * area / 0.8 * ((mass / 1e8) ** -0.8 - 1000**-0.8)
         assert abs(sum(each.mass > mass for each in halos) - expected) < 3 * expected**0.5
-    assert np.mean([abs(each.position - 1j) < 1 for each in halos]) == pytest.approx(0.25, abs=0.03)
+    assert np.mean([np.hypot(each.x, each.y - 1) < 1 for each in halos]) == pytest.approx(0.25, abs=0.03)
 
 
 def test_a_whole_noiseless_scene_is_lenstronomys():

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from lensmill.simulation.recipe_file import built_in_recipes, load_recipe
-from lensmill.survey.instruments import presets
+from lensmill.recipe.instruments import presets
+from lensmill.recipe.loading import built_in_recipes, load_recipe
 from tests.scenes import rendered
 from tests.support import ROOT
 

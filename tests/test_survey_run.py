@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 import lensmill as package
 from lensmill import LensmillError, load, read_dataset, regenerate
-from lensmill.simulation.recipe_file import load_recipe
+from lensmill.recipe.loading import load_recipe
 from tests import reference
 from tests.samples import parsed
 from tests.scenes import BANDS, recipe, rendered

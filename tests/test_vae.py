@@ -13,10 +13,10 @@ from apache_beam.metrics import MetricsFilter
 from lensmill import Galaxy, KappaMap, read_dataset, storage
 from lensmill.datasets.plan import UNSPLIT
 from lensmill.errors import InputError, SettingsError
-from lensmill.vae import decoder as decoders
-from lensmill.vae.decoder import load_decoder
-from lensmill.vae.model import Model
-from lensmill.vae.sampling import Sampler, latent
+from lensmill.inputs.vae import decoder as decoders
+from lensmill.inputs.vae.decoder import load_decoder
+from lensmill.inputs.vae.model import Model
+from lensmill.inputs.vae.sampling import Sampler, latent
 from tests import support
 from tests.support import manifest, pipeline, recipe_file
 from transforms import DecodeGalaxies, DecodeKappa, WriteDataset

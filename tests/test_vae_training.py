@@ -10,12 +10,12 @@ import pytest
 from beam_pipelines.cli import main
 from lensmill import Galaxy, read_dataset
 from lensmill.datasets.reader import Dataset
-from lensmill.pictures import is_contact_sheet
-from lensmill.vae.decoder import load_decoder
-from lensmill.vae.examples import Examples
-from lensmill.vae.model import Model
-from lensmill.vae.network import Network
-from lensmill.vae.settings import Training
+from lensmill.inputs.vae.decoder import load_decoder
+from lensmill.inputs.vae.examples import Examples
+from lensmill.inputs.vae.model import Model
+from lensmill.inputs.vae.network import Network
+from lensmill.inputs.vae.settings import Training
+from lensmill.records.pictures import is_contact_sheet
 from tests.support import halo, kappa_map, lens, snapshot, write_records
 
 FLAGS = "--steps=150", "--checkpoint_every=50", "--filters=4", "--latent_size=4", "--learning_rate=0.01"

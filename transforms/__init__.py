@@ -13,7 +13,7 @@ from transforms.convert import (
 from transforms.decode import DecodeGalaxies, DecodeKappa
 from transforms.galaxies import AugmentGalaxies, DrawGalaxies
 from transforms.kappa import AugmentKappa, ComputeDeflections, ReadKappaMaps
-from transforms.lenses import FilterLenses, SimulateLenses
+from transforms.lenses import FilterLenses, LensPairs, SimulateLenses
 from transforms.pools import PreparePools
 from transforms.read import EncodeRecords, ParseRecords, ReadDataset
 from transforms.shuffle import ShuffleSplit
@@ -34,6 +34,7 @@ __all__ = [
     "DrawGalaxies",
     "EncodeRecords",
     "FilterLenses",
+    "LensPairs",
     "ParseRecords",
     "PreparePools",
     "ReadDataset",

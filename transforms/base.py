@@ -63,6 +63,10 @@ class Configured(beam.PTransform, Generic[S]):
         super().__init__()
         self.settings = settings
 
+    def described(self) -> dict[str, Any]:
+        """The settings that decide its records."""
+        return self.settings.model_dump(mode="json", exclude={"temp_dir", "overwrite", "repair"})
+
     def display_data(self) -> dict[str, Any]:
         return displayed(self.settings.as_json())
 

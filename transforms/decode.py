@@ -8,11 +8,11 @@ from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from lensmill.datasets.output import Destination
 from lensmill.datasets.plan import Task
+from lensmill.inputs.vae.decoder import Decoder, load_decoder
+from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sample, Sampler
+from lensmill.inputs.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings
 from lensmill.records.slots import Slot
 from lensmill.storage.paths import PathLike
-from lensmill.vae.decoder import Decoder, load_decoder
-from lensmill.vae.sampling import GalaxySampler, KappaSampler, Sample, Sampler
-from lensmill.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings
 from transforms.base import SourceTransform, count
 
 

@@ -6,8 +6,8 @@ import apache_beam as beam
 
 from lensmill import Galaxy, Rejection
 from lensmill.datasets.output import Destination
-from lensmill.galaxies.augment import augment_galaxy
-from lensmill.galaxies.cosmos import CosmosSource
+from lensmill.inputs.galaxies.augment import augment_galaxy
+from lensmill.inputs.galaxies.cosmos import CosmosSource
 from lensmill.stages import AugmentGalaxiesSettings, DrawGalaxiesSettings
 from lensmill.storage.paths import PathLike
 from transforms.base import Configured, SourceTransform, generator_for, map_records

@@ -6,9 +6,9 @@ import apache_beam as beam
 
 from lensmill import Deflection, KappaMap
 from lensmill.datasets.output import Destination
-from lensmill.kappa.augment import augment_kappa, usable
-from lensmill.kappa.maps import MapSource
-from lensmill.optics.deflection import deflection_of
+from lensmill.inputs.kappa.augment import augment_kappa, usable
+from lensmill.inputs.kappa.maps import MapSource
+from lensmill.physics.deflection import deflection_of
 from lensmill.stages import AugmentKappaSettings, ComputeDeflectionsSettings, ReadKappaMapsSettings
 from lensmill.storage.paths import PathLike
 from transforms.base import Configured, SourceTransform, generator_for, map_records

@@ -1,19 +1,22 @@
 """Transforms that make and select lenses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
+import xxhash
 
-from lensmill import Lens, RawRecord, Rejection, storage
+from lensmill import Galaxy, KappaMap, Lens, RawRecord, Rejection, SurveyImage, storage
 from lensmill.datasets.output import Destination
 from lensmill.errors import InputError
-from lensmill.simulation.lenses import LensSource
-from lensmill.simulation.recipe_file import RecipeLike, load_recipe
-from lensmill.simulation.selection import fault_of
+from lensmill.recipe.loading import RecipeLike, load_recipe
+from lensmill.recipe.schema import Recipe, SurveyRecipe
+from lensmill.runs.examples import ExampleProducer
+from lensmill.simulation.selection import rejection_reason
+from lensmill.simulator import lens_one_pair, pair_recipe
 from lensmill.stages import FilterLensesSettings
 from lensmill.storage.paths import PathLike
-from transforms.base import Configured, SourceTransform, count
+from transforms.base import Configured, SourceTransform, count, displayed
 
 
 class SimulateLenses(SourceTransform):
@@ -37,8 +40,62 @@ class SimulateLenses(SourceTransform):
         **keys: Any,
     ) -> None:
         checked = load_recipe({} if recipe is None else recipe, **keys)
-        source = LensSource(checked, storage.absolute(pools))
+        source = ExampleProducer(checked, storage.absolute(pools))
         super().__init__(source, checked.as_json(), checked.examples_per_shard, resume)
+
+
+@beam.typehints.with_input_types(tuple[Galaxy, KappaMap])
+class LensPairs(beam.PTransform):
+    """Lenses each pair of a `Galaxy` and a `KappaMap`, as `lensmill.lens_pair` does.
+
+    A pair's PSF and noise depend on `seed` and on the pair's slots, or else its ids, or else its content. A lens
+    takes its galaxy's slot, or else its map's, and carries its truth there.
+
+    Example:
+        pairs = galaxies | beam.Map(lambda galaxy, kappa: (galaxy, kappa), beam.pvalue.AsSingleton(one_map))
+        pairs | LensPairs(seed=1, observation={"lens_pixels": 64})
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int = 0,
+        observation: Mapping[str, Any] | None = None,
+        survey: Mapping[str, Any] | None = None,
+        **keys: Any,
+    ) -> None:
+        super().__init__()
+        self.recipe = pair_recipe(seed, observation, survey, **keys)
+
+    def described(self) -> dict[str, Any]:
+        """The settings that decide its records."""
+        return self.recipe.model_dump(mode="json", include={"seed", "observation", "survey", "cosmology"})
+
+    def display_data(self) -> dict[str, Any]:
+        return displayed(self.described())
+
+    def expand(self, pairs: beam.PCollection) -> beam.PCollection:
+        kind = SurveyImage if isinstance(self.recipe, SurveyRecipe) else Lens
+        return pairs | beam.Map(_lens, self.recipe).with_output_types(kind)
+
+
+def _lens(pair: Any, recipe: Recipe) -> Any:
+    galaxy, kappa = pair
+    if not (isinstance(galaxy, Galaxy) and isinstance(kappa, KappaMap)):
+        raise InputError(
+            f"LensPairs takes (Galaxy, KappaMap), not ({type(galaxy).__name__}, {type(kappa).__name__})"
+        )
+    names = (_name_of(galaxy, galaxy.galaxy_id), _name_of(kappa, kappa.kappa_id))
+    example = lens_one_pair(recipe, galaxy, kappa, xxhash.xxh3_64_intdigest(repr(names).encode()) >> 1)
+    count("pairs_lensed")
+    slot = galaxy.slot or kappa.slot
+    return example.record.with_slot(slot and slot._replace(truth=example.truth))
+
+
+def _name_of(record: Galaxy | KappaMap, number: int | None) -> object:
+    if record.slot:
+        return record.slot.split, record.slot.number
+    return xxhash.xxh3_64_hexdigest(record.to_bytes()) if number is None else number
 
 
 @beam.typehints.with_input_types(beam.typehints.Union[Lens, Rejection])
@@ -65,9 +122,9 @@ def _select(lens: Any, settings: FilterLensesSettings, keep_rejections: bool) ->
     if not isinstance(lens, Lens | Rejection):
         remedy = "; put ParseRecords before it" if isinstance(lens, RawRecord | bytes) else ""
         raise InputError(f"FilterLenses can judge only a Lens, not a {type(lens).__name__}{remedy}")
-    if isinstance(lens, Lens) and (fault := fault_of(lens, settings, settings.convention)):
-        count(f"rejected_{fault}")
-        lens = Rejection(fault, lens.slot)
+    if isinstance(lens, Lens) and (reason := rejection_reason(lens, settings, settings.convention)):
+        count(f"rejected_{reason}")
+        lens = Rejection(reason, lens.slot)
     if not isinstance(lens, Rejection):
         count("lenses_kept")
         yield lens

@@ -12,8 +12,7 @@ from lensmill.datasets.output import Output
 from lensmill.datasets.plan import Plan
 from lensmill.errors import OutputError
 from transforms.base import Configured, Once, SourceTransform, Start
-
-_UNRECORDED = {"temp_dir", "overwrite", "repair"}
+from transforms.lenses import LensPairs
 
 
 def before_any_record(
@@ -43,8 +42,8 @@ def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) ->
             settings = transform.plan.settings
             watched = tuple(dict.fromkeys((*plan.watched, *transform.plan.watched)))
             plan = replace(plan, inputs={**transform.plan.inputs, **plan.inputs}, watched=watched)
-        elif isinstance(transform, Configured):
-            settings = transform.settings.model_dump(mode="json", exclude=_UNRECORDED)
+        elif isinstance(transform, Configured | LensPairs):
+            settings = transform.described()
         else:
             continue
         if applied not in planners:

@@ -6,11 +6,11 @@ from typing import Any
 import apache_beam as beam
 
 from lensmill import storage
+from lensmill.inputs.vae.sampling import Sampler
+from lensmill.recipe.loading import RecipeLike, load_recipe
 from lensmill.simulation.parents import ParentSet, parent_sets
 from lensmill.simulation.preparation import Pools, deal_pools
-from lensmill.simulation.recipe_file import RecipeLike, load_recipe
 from lensmill.storage.paths import PathLike
-from lensmill.vae.sampling import Sampler
 from transforms.base import Once, SourceTransform, displayed
 from transforms.decode import Decode
 from transforms.shuffle import GatherShards, ScatterRuns

@@ -7,9 +7,9 @@ from beam_pipelines.flags.main import Init, Schema
 from beam_pipelines.terminal import say
 from lensmill import storage
 from lensmill.errors import OutputError, SettingsError
+from lensmill.recipe.loading import built_in_recipes
+from lensmill.recipe.starter import commented_recipe, recipe_schema
 from lensmill.settings import suggestion
-from lensmill.simulation.recipe_file import built_in_recipes
-from lensmill.simulation.starter import commented_recipe, recipe_schema
 
 
 def init(flags: Init) -> None:

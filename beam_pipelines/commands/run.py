@@ -13,15 +13,14 @@ from lensmill import storage
 from lensmill.datasets.claim import check
 from lensmill.datasets.output import Output
 from lensmill.datasets.plan import UNSPLIT
-from lensmill.simulation.estimate import SAMPLED_PARENTS, estimate
-from lensmill.simulation.lenses import rendering_paths
+from lensmill.recipe.loading import load_recipe
+from lensmill.recipe.schema import Recipe
+from lensmill.runs.dry_run import SAMPLED_PARENTS, estimate, try_recipe
+from lensmill.runs.examples import rendering_paths
+from lensmill.runs.preview import PREVIEW, refuse_foreign_preview, write_preview
 from lensmill.simulation.parents import ParentSet, parent_sets
 from lensmill.simulation.pools import POOLS
 from lensmill.simulation.preparation import Pools
-from lensmill.simulation.preview import PREVIEW, refuse_foreign_preview, write_preview
-from lensmill.simulation.recipe import Recipe
-from lensmill.simulation.recipe_file import load_recipe
-from lensmill.simulation.trial import try_recipe
 from lensmill.text import size_text
 from transforms import PreparePools, SimulateLenses
 from transforms.write import WritePlanned

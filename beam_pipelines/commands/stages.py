@@ -14,10 +14,10 @@ from lensmill import stages
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.reader import Dataset
 from lensmill.errors import SettingsError
-from lensmill.kappa.maps import MapSource
+from lensmill.inputs.kappa.maps import MapSource
+from lensmill.recipe.idealised import Cuts, Optics
+from lensmill.recipe.loading import load_recipe
 from lensmill.records.layout import LayoutSurvey
-from lensmill.simulation.recipe_file import load_recipe
-from lensmill.simulation.settings import Cuts, Optics
 from transforms import (
     AugmentGalaxies,
     AugmentKappa,

@@ -10,11 +10,11 @@ from beam_pipelines.terminal import plural, say
 from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST
 from lensmill.datasets.reader import Dataset
-from lensmill.vae.folder import SHEET
-from lensmill.vae.model import Losses
-from lensmill.vae.sampling import GalaxySampler, KappaSampler, Sampler
-from lensmill.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings, Training
-from lensmill.vae.training import model_folder, train
+from lensmill.inputs.vae.folder import SHEET
+from lensmill.inputs.vae.model import Losses
+from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sampler
+from lensmill.inputs.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings, Training
+from lensmill.inputs.vae.training import model_folder, train
 
 
 def decode_kappa(flags: declared.DecodeKappa, engine: Engine) -> None:

@@ -61,7 +61,7 @@ def _warm_up(is_needed: Callable[[], bool]) -> None:
     """Loads what rendering uses, for as long as the driver is still planning."""
     import numpy as np
 
-    from lensmill.kappa.einstein import einstein_radius
+    from lensmill.physics.einstein_radius import einstein_radius
 
     for load in (lambda: einstein_radius(np.ones((2, 2), np.float32), 1), lambda: import_module("galsim")):
         if not is_needed():

@@ -7,11 +7,11 @@ from pydantic import Field, model_validator
 from beam_pipelines.flags.censai import OutputFlags, StageFlags
 from beam_pipelines.flags.main import LensFlags
 from beam_pipelines.flags.parsing import Called
-from lensmill.galaxies.settings import GalaxyAugmentation
-from lensmill.kappa.settings import KappaFov, KappaGeometry, MapFiles, Redshifts
-from lensmill.optics.convention import Convention
+from lensmill.inputs.galaxies.settings import GalaxyAugmentation
+from lensmill.inputs.kappa.settings import KappaFov, KappaGeometry, MapFiles, Redshifts
+from lensmill.physics.convention import Convention
+from lensmill.recipe.idealised import Cuts, Optics
 from lensmill.settings import Compression, Count, Location, NonNegative, Pixels, Positive, ShardSize
-from lensmill.simulation.settings import Cuts, Optics
 from lensmill.stages import DrawGalaxiesSettings
 
 Weights = Annotated[list[NonNegative] | None, Field(description="Each dataset's share; equal if unset.")]

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from beam_pipelines.flags.censai import OutputFlags
 from beam_pipelines.flags.parsing import Called, Flags
-from lensmill.settings import Location, Positional
-from lensmill.vae.settings import (
+from lensmill.inputs.vae.settings import (
     DecodeGalaxiesSettings,
     KappaSamples,
     ModelPath,
@@ -15,6 +14,7 @@ from lensmill.vae.settings import (
     ShardCount,
     Training,
 )
+from lensmill.settings import Location, Positional
 
 
 class DecodeFlags(OutputFlags, DecodeGalaxiesSettings):

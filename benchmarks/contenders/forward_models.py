@@ -17,10 +17,10 @@ Render = Callable[[float], Any]
 
 
 def lensmill(scenes: Scenes) -> list[Render]:
-    from lensmill.optics.deflection import deflect
-    from lensmill.optics.noise import add_noise
-    from lensmill.optics.psf import blur, gaussian_taps
-    from lensmill.optics.warp import warp
+    from lensmill.physics.deflection import deflect
+    from lensmill.physics.noise import add_noise
+    from lensmill.physics.psf import blur, gaussian_taps
+    from lensmill.physics.ray_tracing import warp
     from lensmill.seeds import generator
 
     fov, source_fov, rng = float(scenes["fov"]), float(scenes["source_fov"]), generator(0)

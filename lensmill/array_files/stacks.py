@@ -6,9 +6,11 @@ import math
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import accumulate
 from typing import IO, Any, cast
 
 import numpy as np
@@ -248,3 +250,22 @@ def _checked(stack: Stack) -> Stack:
     if stack.count > MAX_PARENTS:
         raise InputError(f"its {stack.count:,} maps exceed the limit of {MAX_PARENTS:,}")
     return stack
+
+
+class Concatenation:
+    """Numbers the rows of several files as one sequence."""
+
+    def __init__(self, counts: Iterable[int]) -> None:
+        self._starts = list(accumulate(counts, initial=0))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def stretches(self, numbers: Sequence[int]) -> Iterator[tuple[int, range]]:
+        """For consecutive numbers: each file's position, and its own rows among them."""
+        start, stop = numbers[0], numbers[-1] + 1
+        while start < stop:
+            file = bisect_right(self._starts, start) - 1
+            first, end = self._starts[file], min(self._starts[file + 1], stop)
+            yield file, range(start - first, end - first)
+            start = end

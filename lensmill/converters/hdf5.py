@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from lensmill.array_files.stacks import Stack, choose
+from lensmill.array_files.stacks import Concatenation, Stack, choose
 from lensmill.converters.base import Converter, Notes, PlannedFile, Stream, shard_names
 from lensmill.converters.rows import (
-    Concatenation,
     array_layout,
     blocks,
     encoded_rows,

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import seeds, storage
-from lensmill.array_files.stacks import STACK_FILE
+from lensmill.array_files.stacks import STACK_FILE, Concatenation
 from lensmill.arrays import Image
 from lensmill.converters.base import Converter, Notes, PlannedFile, Stream
-from lensmill.converters.rows import Concatenation, find_inputs, refuse_repeats, sound
+from lensmill.converters.rows import find_inputs, refuse_repeats, sound
 from lensmill.converters.settings import PyramidSettings
 from lensmill.converters.slices import ArraySlices, RecordSlices
 from lensmill.datasets.manifest import MANIFEST, ArrayLayout

@@ -1,10 +1,8 @@
 """Files of arrays that share their rows: finding them, checking them, and encoding a row."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -51,25 +49,6 @@ class RowFile(NamedTuple):
     path: str
     length: int
     rows: dict[str, Row]
-
-
-class Concatenation:
-    """Numbers the rows of several files as one sequence."""
-
-    def __init__(self, counts: Iterable[int]) -> None:
-        self._starts = list(accumulate(counts, initial=0))
-
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def stretches(self, numbers: Sequence[int]) -> Iterator[tuple[int, range]]:
-        """For consecutive numbers: each file's position, and its own rows among them."""
-        start, stop = numbers[0], numbers[-1] + 1
-        while start < stop:
-            file = bisect_right(self._starts, start) - 1
-            first, end = self._starts[file], min(self._starts[file + 1], stop)
-            yield file, range(start - first, end - first)
-            start = end
 
 
 def find_inputs(converter: Converter[Any], path: str, pattern: str) -> list[storage.Entry]:

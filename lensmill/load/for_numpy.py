@@ -1,8 +1,9 @@
 """Records as dictionaries of NumPy arrays."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count, islice, repeat
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -11,27 +12,33 @@ from lensmill.converters.rows import blocks, encoded_rows, row_file
 from lensmill.datasets.reader import DataFile
 from lensmill.load.decoder import Example, shaped
 from lensmill.load.options import Reading
+from lensmill.load.simulated import Simulated
 from lensmill.load.stored import LABEL, Share, Stored, require_numpy
 from lensmill.records.example import Features
 from lensmill.storage.paths import PathLike
 
+if TYPE_CHECKING:
+    from lensmill.simulator import Simulator
+
 T = TypeVar("T")
 
 
-def numpy_records(path: PathLike, **options: Any) -> Iterator[Example]:
+def numpy_records(path: "PathLike | Simulator", **options: Any) -> Iterator[Example]:
     """Each record of any TFRecord dataset as a dictionary of shaped arrays, without TensorFlow.
 
     Text comes as bytes, or as a list of them. A feature that a record lacks is not in its dictionary.
     The options are `split`, `resolution`, `features`, `decode_images`, `take`, `shuffle`, `seed`, `num_hosts`
-    and `host`.
+    and `host`. A `Simulator` may stand in place of the path.
     """
     reading = Reading.parse(options)
+    if not isinstance(path, str | os.PathLike):
+        return Simulated(path, reading).examples(np.random.default_rng(reading.seed))
     stored = Stored.open(path, reading)
     shares = stored.shares(reading.host, reading.num_hosts)
     return examples(stored, shares, reading, np.random.default_rng(reading.seed))
 
 
-def torch_dataset(path: PathLike, **options: Any) -> Any:
+def torch_dataset(path: "PathLike | Simulator", **options: Any) -> Any:
     """The examples of `numpy_records`, with its options, each given once by one of a `DataLoader`'s workers.
 
     With a `seed`, call the dataset's `set_epoch` before each pass to get a new order.
@@ -39,7 +46,9 @@ def torch_dataset(path: PathLike, **options: Any) -> Any:
     from lensmill.load.for_torch import Records
 
     reading = Reading.parse(options)
-    return Records(Stored.open(path, reading), reading)
+    if isinstance(path, str | os.PathLike):
+        return Records(Stored.open(path, reading), reading)
+    return Records(Simulated(path, reading), reading)
 
 
 def examples(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,16 +12,20 @@ from lensmill.datasets.reader import Dataset
 from lensmill.errors import InputError
 from lensmill.load.fields import TEXT, Field
 from lensmill.load.options import TensorReading
+from lensmill.load.simulated import Simulated
 from lensmill.load.stored import LABEL, Share, Stored
 from lensmill.load.uniform import uniform_examples, uniform_fields
 from lensmill.records.features import Side
 from lensmill.storage.paths import PathLike
 
+if TYPE_CHECKING:
+    from lensmill.simulator import Simulator
+
 _LIST_TYPES = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
 _INTERLEAVE = 8
 
 
-def tf_dataset(path: PathLike, **options: Any) -> tf.data.Dataset:
+def tf_dataset(path: "PathLike | Simulator", **options: Any) -> tf.data.Dataset:
     """Any TFRecord dataset as dictionaries of parsed, shaped tensors.
 
     It takes the options of `numpy_records`, and `scan`, `interleave`, `repeat`, `batch_size` and
@@ -29,10 +33,13 @@ def tf_dataset(path: PathLike, **options: Any) -> tf.data.Dataset:
     are first read through, since every tensor's type must be known in advance.
     """
     reading = TensorReading.parse(options)
-    most = reading.scan or (reading.take and reading.take * reading.num_hosts)
-    if not (stored := Stored.open(path, reading).completed(most)).names:
-        raise InputError(f"{path}: its records have no features, so they make no tensors")
-    dataset = tensors(stored, reading)
+    if isinstance(path, str | os.PathLike):
+        most = reading.scan or (reading.take and reading.take * reading.num_hosts)
+        if not (stored := Stored.open(path, reading).completed(most)).names:
+            raise InputError(f"{path}: its records have no features, so they make no tensors")
+        dataset = tensors(stored, reading)
+    else:
+        dataset = _simulated_tensors(Simulated(path, reading), reading)
     if reading.batch_size:
         dataset = _batched(dataset, reading.batch_size, reading.drop_remainder)
     return dataset.prefetch(tf.data.AUTOTUNE)
@@ -82,6 +89,26 @@ def tensors(stored: Stored, reading: TensorReading) -> tf.data.Dataset:
         return example if labels is None else {**example, LABEL: labels[number]}
 
     return dataset.map(parse, tf.data.AUTOTUNE)
+
+
+def _simulated_tensors(simulated: Simulated, reading: TensorReading) -> tf.data.Dataset:
+    """Each of `interleave` threads renders its own part of the examples."""
+    specs = {name: _element_spec(field) for name, field in simulated.decoder.fields.items()}
+    threads = reading.interleave or 1
+
+    def examples(epoch: int, thread: int) -> Iterator[dict[str, Any]]:
+        rng = np.random.default_rng(None if reading.seed is None else [reading.seed, epoch, thread])
+        for example in simulated.examples(rng, thread, threads):
+            yield {name: _element(np.asarray(example[name]), spec) for name, spec in specs.items()}
+
+    @tf.autograph.experimental.do_not_convert
+    def one_pass(epoch: tf.Tensor) -> tf.data.Dataset:
+        def part(thread: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.Dataset.from_generator(examples, output_signature=specs, args=[epoch, thread])
+
+        return tf.data.Dataset.range(threads).interleave(part, threads, num_parallel_calls=threads)
+
+    return tf.data.Dataset.range(reading.repeat or 2**62).flat_map(one_pass)
 
 
 def _record_reader(shares: Sequence[Share]) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from lensmill.load.for_numpy import Example, examples
 from lensmill.load.options import Reading
+from lensmill.load.simulated import Simulated
 from lensmill.load.stored import Stored
 
 try:
@@ -17,7 +18,7 @@ except ImportError as error:
 class Records(IterableDataset):
     """What `torch_dataset` gives."""
 
-    def __init__(self, stored: Stored, reading: Reading) -> None:
+    def __init__(self, stored: Stored | Simulated, reading: Reading) -> None:
         self._stored = stored
         self._reading = reading
         self._epoch = 0
@@ -29,8 +30,10 @@ class Records(IterableDataset):
     def __iter__(self) -> Iterator[Example]:
         reading, info = self._reading, get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        shares = self._stored.shares(reading.host, reading.num_hosts)
         rng = np.random.default_rng(None if reading.seed is None else [reading.seed, self._epoch, worker])
+        if isinstance(self._stored, Simulated):
+            return self._stored.examples(rng, worker, workers)
+        shares = self._stored.shares(reading.host, reading.num_hosts)
         if len(shares) >= workers and not reading.take:
             return examples(self._stored, shares[worker::workers], reading, rng)
         return examples(self._stored, shares, reading, rng, worker, workers)

@@ -1,10 +1,11 @@
 """The base of the record types. Checking, encoding and decoding all follow from the declared features."""
 
+import io
 import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cache
+from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -73,6 +74,18 @@ class Record:
         """Every key that this kind declares."""
         declared = (key for feature in cls.features().values() for key in (feature.key, *feature.aliases))
         return frozenset(declared).union(cls.sides())
+
+    @cached_property
+    def token(self) -> object:
+        """Stands for this record's content in this process, as the key under which work on it is cached."""
+        return object()
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        from lensmill.records.pictures import show
+
+        show(self).save(png := io.BytesIO(), "PNG")
+        return png.getvalue()
 
     def with_slot(self, slot: Slot | None) -> Self:
         """The same record in another slot."""

@@ -1,20 +1,22 @@
 """What a recipe asks for before its cuts: fresh candidates, each with the cut that it would fail."""
 
+import math
 import time
 from typing import Any, NamedTuple
 
 from lensmill.errors import SettingsError
+from lensmill.limits import MAX_COUNT
+from lensmill.recipe.loading import load_recipe
+from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
 from lensmill.records.kinds import Lens
 from lensmill.records.record import Record
 from lensmill.records.slots import Truth
-from lensmill.simulation.lenses import LensSource
+from lensmill.runs.dry_run import first_parents, trial_simulator
+from lensmill.runs.examples import ExampleProducer
 from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.pools import pools_are_ready
-from lensmill.simulation.recipe import LensRecipe, Recipe, SurveyRecipe
-from lensmill.simulation.recipe_file import load_recipe
-from lensmill.simulation.renderer import Renderer
-from lensmill.simulation.selection import fault_of
-from lensmill.simulation.trial import trial_renderer
+from lensmill.simulation.selection import rejection_reason
+from lensmill.simulator import Simulator
 
 _SECONDS = 12
 _TRIAL_PARENTS = 32
@@ -30,32 +32,35 @@ class Candidates(NamedTuple):
 
 def draw_candidates(recipe: Recipe, pools: str, split: str, most: int) -> Candidates:
     """Without the run's pools, they come from the first few parents of each set."""
-    found, renderer = Candidates([], {}), _uncut_renderer(recipe, pools, split)
-    renderer.example(0, recipe.max_attempts)  # Loads the kernels, and draws the PSFs.
+    found, simulator = Candidates([], {}), _uncut_simulator(recipe, pools, split, most)
+    simulator.example(0)  # Loads the kernels, and draws the PSFs.
     deadline = time.thread_time() + _SECONDS
-    while len(found.truths) < most and time.thread_time() < deadline:
-        record, truth, *_ = renderer.example(len(found.truths), recipe.max_attempts)
+    while len(found.truths) < min(most, len(simulator)) and time.thread_time() < deadline:
+        _, record, truth, _ = simulator.example(len(found.truths))
         found.truths.append(truth)
-        if (fault := _fault(recipe, record, truth)) and len(
-            kept := found.rejected.setdefault(fault, [])
+        if (reason := _reason(recipe, record, truth)) and len(
+            kept := found.rejected.setdefault(reason, [])
         ) < _KEPT_FOR_A_REASON:
             kept.append(record)
     return found
 
 
-def _uncut_renderer(recipe: Recipe, pools: str, split: str) -> Renderer[Any]:
-    values: dict[str, Any] = recipe.as_json() | {"selection": None}
+def _uncut_simulator(recipe: Recipe, pools: str, split: str, most: int) -> Simulator:
+    enough = min(math.ceil((most + 1) / recipe.shares.get(split, 1)), MAX_COUNT)
+    values: dict[str, Any] = recipe.as_json() | {"selection": None, "count": max(enough, recipe.count)}
     if isinstance(recipe, SurveyRecipe) and recipe.survey.negatives:
         values["survey"]["negatives"]["share"] = 0
     sets = parent_sets(uncut := load_recipe(values))
     if pools_are_ready(pools, sets):
-        return LensSource(uncut, pools).renderer(split)
-    if renderer := trial_renderer(sets, _TRIAL_PARENTS):
-        return renderer
+        return ExampleProducer(uncut, pools).simulator(split)
+    if parents := first_parents(sets, _TRIAL_PARENTS):
+        return trial_simulator(uncut, parents)
     raise SettingsError("the first galaxies of a set were all dropped")
 
 
-def _fault(recipe: Recipe, record: Record, truth: Truth) -> str | None:
+def _reason(recipe: Recipe, record: Record, truth: Truth) -> str | None:
     if isinstance(recipe, LensRecipe) and isinstance(record, Lens) and recipe.selection:
-        return fault_of(record, recipe.selection, recipe.observation.convention)
-    return recipe.selection.fault_of(truth) if isinstance(recipe, SurveyRecipe) and recipe.selection else None
+        return rejection_reason(record, recipe.selection, recipe.observation.convention)
+    return (
+        recipe.selection.failed_by(truth) if isinstance(recipe, SurveyRecipe) and recipe.selection else None
+    )

@@ -11,9 +11,9 @@ from PIL import Image as Picture
 from lensmill.arrays import Image
 from lensmill.load.decoder import Example
 from lensmill.load.uniform import pieces
-from lensmill.optics.deflection import deflect
-from lensmill.pictures import Tile, light_tile, mass_tile, sky_tile
+from lensmill.physics.deflection import deflect
 from lensmill.records.kinds import Lens
+from lensmill.records.pictures import Tile, light_tile, mass_tile, sky_tile
 from lensmill.records.record import Record
 from lensmill.records.survey import SurveyImage
 

@@ -12,18 +12,18 @@ from lensmill import storage
 from lensmill.datasets.manifest import Manifest
 from lensmill.errors import LensmillError, OutputError
 from lensmill.load.for_numpy import Example
+from lensmill.recipe.schema import Recipe, SurveyRecipe
 from lensmill.report import gallery
 from lensmill.report.candidates import Candidates, draw_candidates
 from lensmill.report.charts import Histogram, histogram
 from lensmill.report.parents import ROLES, Census, census_of, shared_parents
 from lensmill.report.summary import MIXED, Part, Summary, parts_at, spread, summarise
-from lensmill.simulation.lenses import LensSource
+from lensmill.runs.examples import ExampleProducer
+from lensmill.runs.regenerate import pools_of, recipe_of, why_not_drawn
 from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.pools import pools_are_ready
-from lensmill.simulation.recipe import Recipe
-from lensmill.simulation.regenerate import pools_of, recipe_of, why_not_drawn
-from lensmill.simulation.selection import REASONS
-from lensmill.survey.settings import SURVEY_REASONS
+from lensmill.simulation.selection import IDEALISED_REASONS, SURVEY_REASONS
+from lensmill.simulation.survey_renderer import SurveyRenderer
 from lensmill.text import one_line, shape_text, size_text
 
 _MARK = b'<meta name="generator" content="lensmill">'
@@ -142,14 +142,16 @@ def _template() -> jinja2.Template:
 def _cards(part: Part, examples: Sequence[Example], recipe: Recipe | None) -> list[gallery.Card]:
     """A survey's records do not hold their whole deflection, so it is drawn again where the pools allow."""
     deflections: list[Any] = [None] * len(examples)
-    if recipe and part.manifest and part.manifest.kind == "survey":
+    if isinstance(recipe, SurveyRecipe) and part.manifest:
         pools = pools_of(part.path, part.manifest)
         try:
             if pools_are_ready(pools, parent_sets(recipe)):
-                renderer = LensSource(recipe, pools).renderer(part.manifest.split)
+                simulator = ExampleProducer(recipe, pools).simulator(part.manifest.split)
+                renderer = SurveyRenderer(recipe, part.manifest.split)
+                scenes = (simulator.scene(int(each["example id"])) for each in examples)
                 deflections = [
-                    renderer.example(int(each["example id"]), recipe.max_attempts).deflection
-                    for each in examples
+                    renderer.deflect(scene).alpha[:, renderer.grid.inner, renderer.grid.inner]
+                    for scene in scenes
                 ]
         except LensmillError:
             pass  # The note on the candidates gives the cause.
@@ -196,7 +198,7 @@ def _reuse(censuses: Mapping[str, Census]) -> list[Histogram]:
 
 
 def _funnel(summaries: Sequence[Summary], candidates: Candidates | None) -> list[Stage]:
-    order = SURVEY_REASONS if summaries[0].kind == "survey" else REASONS
+    order = SURVEY_REASONS if summaries[0].kind == "survey" else IDEALISED_REASONS
     reasons = {reason for summary in summaries for reason in summary.rejected}
     counts = {
         reason: sum(each.rejected.get(reason, 0) for each in summaries)

@@ -10,11 +10,11 @@ from lensmill import storage
 from lensmill.datasets.manifest import TRUTH_FILE
 from lensmill.errors import InputError
 from lensmill.load.for_numpy import Example
+from lensmill.recipe.schema import Recipe
 from lensmill.records.survey import SurveyImage
 from lensmill.report.summary import Part, spread
 from lensmill.simulation.parents import READ_KINDS
-from lensmill.simulation.recipe import Recipe
-from lensmill.survey.settings import OF_THE_ARCS
+from lensmill.simulation.scene import OF_THE_ARCS
 
 ROLES = {"galaxy": "galaxies", "kappa": "maps", "background": "cut-outs"}
 _MOST_ROW_GROUPS = 40

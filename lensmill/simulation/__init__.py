@@ -1,1 +1,1 @@
-"""From a recipe to lenses: pools of parents, rendering and selection."""
+"""From a recipe to an example: populations draw a scene, and a renderer renders and observes it."""

@@ -10,19 +10,20 @@ from lensmill.datasets.plan import UNSPLIT, Plan, Task
 from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.shards import Element
 from lensmill.datasets.sources import DatasetSource, Source
-from lensmill.galaxies import augment as galaxies
-from lensmill.galaxies.cosmos import CosmosSource
-from lensmill.galaxies.settings import GalaxyAugmentation
-from lensmill.galaxies.synthetic import SyntheticGalaxySource
-from lensmill.kappa import augment as kappa
-from lensmill.kappa.maps import MapSource
-from lensmill.kappa.settings import KappaAugmentation
-from lensmill.kappa.synthetic import HaloSource
+from lensmill.inputs.galaxies import augment as galaxies
+from lensmill.inputs.galaxies.cosmos import CosmosSource
+from lensmill.inputs.galaxies.settings import GalaxyAugmentation
+from lensmill.inputs.galaxies.synthetic import SyntheticGalaxySource
+from lensmill.inputs.kappa import augment as kappa
+from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.settings import KappaAugmentation
+from lensmill.inputs.kappa.synthetic import HaloSource
+from lensmill.inputs.vae.decoder import BATCH
+from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sampler
+from lensmill.physics.masses import MassSettings
+from lensmill.recipe import schema as recipes
+from lensmill.recipe.schema import GalaxySet, KappaSet, Recipe
 from lensmill.records.kinds import Galaxy, KappaMap
-from lensmill.simulation import recipe as recipes
-from lensmill.simulation.recipe import GalaxySet, KappaSet, Recipe
-from lensmill.vae.decoder import BATCH
-from lensmill.vae.sampling import GalaxySampler, KappaSampler, Sampler
 
 Parent = Galaxy | KappaMap
 READ_KINDS = {"cosmos", "maps", "records"}
@@ -33,6 +34,8 @@ _LARGEST_TASK = 500
 _USED_WHEN_RENDERING = {
     "weight",
     "augment",
+    "effective_einstein_radius",
+    "censai_einstein_radius",
     *GalaxyAugmentation.model_fields,
     *KappaAugmentation.model_fields,
 }
@@ -97,7 +100,7 @@ class ParentSet:
             case recipes.SyntheticGalaxySet():
                 return SyntheticGalaxySource(settings, own_seed)
             case recipes.MapSet():
-                return MapSource(settings, refuses_blank=True)
+                return MapSource(settings, for_lensing=True)
             case recipes.SyntheticHaloSet():
                 return HaloSource(settings, own_seed)
             case recipes.GalaxyVaeSet():
@@ -113,9 +116,7 @@ class ParentSet:
 def parent_sets(recipe: Recipe) -> list[ParentSet]:
     """The recipe's sets that have parents: galaxies, then kappa."""
     listed = ((role, *entry) for role in ("galaxies", "kappa") for entry in enumerate(getattr(recipe, role)))
-    return [
-        ParentSet(recipe, role, n) for role, n, each in listed if not isinstance(each, recipes.PowerLawSet)
-    ]
+    return [ParentSet(recipe, role, n) for role, n, each in listed if not isinstance(each, MassSettings)]
 
 
 def inputs_of(sets: Iterable[ParentSet]) -> dict[str, str]:

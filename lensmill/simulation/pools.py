@@ -6,9 +6,11 @@ and all parents are used about equally often. No size here depends on the shard 
 """
 
 from bisect import bisect_right
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple, cast
+from typing import Protocol, cast
+from uuid import uuid4
 
 import numpy as np
 
@@ -20,7 +22,8 @@ from lensmill.datasets.plan import UNSPLIT
 from lensmill.datasets.reader import DataFile, files_of
 from lensmill.datasets.shuffle import Shuffle
 from lensmill.errors import InputError
-from lensmill.simulation.parents import Parent, ParentSet, parent_key
+from lensmill.recipe.schema import Recipe
+from lensmill.simulation.parents import Parent, ParentSet, parent_key, parent_sets
 from lensmill.version import MODEL_VERSION
 
 POOLS = "_pools"
@@ -32,11 +35,18 @@ BLOCK = 1000
 """Lenses in a block, and the most records in a window. A shard of the usual size then reads one window."""
 
 
-class Drawn(NamedTuple):
-    """A parent, and a key under which work on it can be cached."""
+class ParentSampler(Protocol):
+    """The galaxies or maps of one set of a recipe, in one split."""
 
-    parent: Parent
-    key: Hashable
+    def draw(self, index: int, attempt: int, rng: np.random.Generator) -> Parent:
+        """A parent for an attempt at the example `index`."""
+
+
+class ParentStore(Protocol):
+    """Where all the parents of a recipe are."""
+
+    def samplers(self, split: str) -> Mapping[str, ParentSampler]:
+        """A sampler for each set, by the set's name."""
 
 
 def pool_folder(pools: str, parents: ParentSet) -> str:
@@ -72,16 +82,18 @@ def pool_shuffle(pools: str, parents: ParentSet, scratch: str) -> Shuffle:
 class Window:
     """Some parents to draw from, each equally likely however many records it has."""
 
-    def __init__(self, records: Sequence[Drawn], weights: Sequence[float], order: Sequence[int] = ()) -> None:
+    def __init__(
+        self, records: Sequence[Parent], weights: Sequence[float], order: Sequence[int] = ()
+    ) -> None:
         self._records = records
         self._ends = list(accumulate(weights))
         self._order = order
 
-    def draw(self, number: int, attempt: int, rng: np.random.Generator) -> Drawn:
+    def draw(self, index: int, attempt: int, rng: np.random.Generator) -> Parent:
         """A block's first attempts sweep the window evenly, in a seeded order; retries draw anywhere."""
         share = rng.random()
         if self._order and not attempt:
-            share = (self._order[number % len(self._order)] + share) / len(self._order)
+            share = (self._order[index % len(self._order)] + share) / len(self._order)
         return self._records[min(bisect_right(self._ends, share * self._ends[-1]), len(self._ends) - 1)]
 
 
@@ -97,6 +109,8 @@ class Pool:
         ):
             raise InputError(f"{folder} is no finished pool of {parents.name}; PreparePools makes one")
         self.inputs = manifest.inputs
+        self.shape = manifest.features["image" if parents.kind.kind == "galaxy" else "kappa"].shape
+        """Of its stamps or maps; None for a side that varies."""
         self._kind = parents.kind
         self._labels = (parents.recipe.seed, parents.name, split)
         self._chunks = list(files_of(folder, manifest))
@@ -110,41 +124,66 @@ class Pool:
 
     def window(self, block: int) -> Window:
         """What the lenses of a block draw from."""
-        records: list[Drawn] = []
+        records: list[Parent] = []
         while (missing := self._length - len(records)) > 0:
             start = (self._offset + block * self._length + len(records)) % self._count
             chunk = bisect_right(self._starts, start) - 1
             records += _load(self._chunks[chunk], self._kind)[start - self._starts[chunk] :][:missing]
-        sizes = self._deal.sizes[self._deal.rows(np.array([parent_key(each.parent) for each in records]))]
+        sizes = self._deal.sizes[self._deal.rows(np.array([parent_key(each) for each in records]))]
         order = seeds.generator(*self._labels, block).permutation(self.block)
         return Window(records, (1 / sizes).tolist(), order.tolist())
 
 
 class PoolReader:
-    """Draws from a pool for one task, holding the current block's window."""
+    """Draws from a pool, holding the window of the latest block."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self._held: tuple[int, Window] | None = None
+        self._block = pool.block
+        self._window = lru_cache(maxsize=1)(pool.window)
 
-    def draw(self, number: int, attempt: int, rng: np.random.Generator) -> Drawn:
-        """A parent for an attempt at lens `number`."""
-        block = number // self._pool.block
-        if self._held is None or self._held[0] != block:
-            self._held = block, self._pool.window(block)
-        return self._held[1].draw(number, attempt, rng)
+    def draw(self, index: int, attempt: int, rng: np.random.Generator) -> Parent:
+        return self._window(index // self._block).draw(index, attempt, rng)
 
 
-def _size_of(chunk: list[Drawn]) -> int:
-    return sum(array.nbytes + 1024 for each in chunk for array in each.parent.arrays().values())
+class PoolFolder:
+    """The finished pools of a recipe. It is small enough to send to workers."""
+
+    def __init__(self, recipe: Recipe, root: str) -> None:
+        self.root = root
+        self._recipe = recipe
+        self._job = uuid4().hex
+
+    def open(self, split: str) -> dict[str, Pool]:
+        """Each set's pool, which a process opens once."""
+        sets = parent_sets(self._recipe)
+        return _OPEN.get(
+            (self._job, split), lambda: {each.name: Pool(self.root, each, split) for each in sets}
+        )
+
+    def samplers(self, split: str) -> Mapping[str, ParentSampler]:
+        return {name: PoolReader(pool) for name, pool in self.open(split).items()}
 
 
-_CHUNKS: BoundedCache[list[Drawn]] = BoundedCache(160 * MEBIBYTE, _size_of)
+class FixedParents:
+    """A few parents for each set, which are at hand and serve every split."""
+
+    def __init__(self, parents: Mapping[str, Sequence[Parent]]) -> None:
+        self._parents = parents
+
+    def samplers(self, split: str) -> Mapping[str, ParentSampler]:
+        return {name: Window(own, [1] * len(own)) for name, own in self._parents.items()}
 
 
-def _load(chunk: DataFile, kind: type[Parent]) -> list[Drawn]:
-    def read() -> list[Drawn]:
-        parents = (cast(Parent, record.without_bytes()) for record in chunk.parsed(kind))
-        return [Drawn(parent, (chunk, position)) for position, parent in enumerate(parents)]
+def _size_of(chunk: list[Parent]) -> int:
+    return sum(array.nbytes + 1024 for each in chunk for array in each.arrays().values())
+
+
+_CHUNKS: BoundedCache[list[Parent]] = BoundedCache(160 * MEBIBYTE, _size_of)
+_OPEN: BoundedCache[dict[str, Pool]] = BoundedCache(32, lambda pools: 1)
+
+
+def _load(chunk: DataFile, kind: type[Parent]) -> list[Parent]:
+    def read() -> list[Parent]:
+        return [cast(Parent, record.without_bytes()) for record in chunk.parsed(kind)]
 
     return _CHUNKS.get(chunk, read)

@@ -1,7 +1,12 @@
 """Preparing a recipe's pools: claiming their folders, and dealing the parents to the splits."""
 
+import atexit
+import json
 import os
 import re
+import shutil
+import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -17,8 +22,20 @@ from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import ShardId, write_shard
 from lensmill.datasets.shuffle import Run, Scatter, Shuffle, deal_groups, gather, plan_gathers, tally_groups
 from lensmill.errors import InputError
-from lensmill.simulation.parents import ParentSet, inputs_of
-from lensmill.simulation.pools import CHUNK_NAME, DEAL, POOLS, pool_folder, pool_shuffle
+from lensmill.recipe.schema import Recipe
+from lensmill.simulation.parents import ParentSet, inputs_of, parent_sets
+from lensmill.simulation.pools import (
+    CHUNK_NAME,
+    DEAL,
+    POOLS,
+    ParentSampler,
+    PoolFolder,
+    pool_folder,
+    pool_shuffle,
+)
+
+_TEMPORARY: dict[str, str] = {}
+_PREPARING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -139,6 +156,43 @@ def prepare_here(root: str, sets: Sequence[ParentSet]) -> None:
         for chunk in plan_gathers(shuffle, runs[name], dealt):
             write_shard(pools.outputs[name], ShardId.of(chunk.first), gather(shuffle, chunk, dealt))
         finish(pools.outputs[name])
+
+
+class TemporaryPools:
+    """A recipe's pools, made when first needed in a folder that goes when the process ends.
+
+    A process that inherits this uses that folder if it can, and else makes its own.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._folder: PoolFolder | None = None
+
+    def samplers(self, split: str) -> Mapping[str, ParentSampler]:
+        return self.folder().samplers(split)
+
+    def folder(self) -> PoolFolder:
+        """The finished pools."""
+        with _PREPARING:
+            if not (self._folder and os.path.isdir(self._folder.root)):
+                self._folder = PoolFolder(self._recipe, _temporary_pools(parent_sets(self._recipe)))
+        return self._folder
+
+
+def _temporary_pools(sets: Sequence[ParentSet]) -> str:
+    """Simulators of the same parents, such as those of a recipe's splits, share a folder."""
+    key = json.dumps([(each.name, each.pool_settings(), each.inputs) for each in sets])
+    if key not in _TEMPORARY or not os.path.isdir(_TEMPORARY[key]):
+        root = tempfile.mkdtemp(prefix="lensmill-pools-")
+        atexit.register(_remove_own, root, os.getpid())
+        prepare_here(root, sets)
+        _TEMPORARY[key] = root
+    return _TEMPORARY[key]
+
+
+def _remove_own(root: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child inherits what is to be done at exit.
+        shutil.rmtree(root, ignore_errors=True)
 
 
 def _output(root: str, parents: ParentSet, twins: Sequence[ParentSet]) -> Output:

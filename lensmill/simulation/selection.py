@@ -3,20 +3,36 @@
 import numpy as np
 
 from lensmill.arrays import Image
-from lensmill.optics.convention import Convention
-from lensmill.optics.deflection import deflect
-from lensmill.optics.psf import blur
-from lensmill.optics.resampling import resampled
-from lensmill.optics.warp import warp
+from lensmill.physics.convention import Convention
+from lensmill.physics.deflection import deflect, resampled
+from lensmill.physics.psf import blur
+from lensmill.physics.ray_tracing import warp
+from lensmill.recipe.idealised import Cuts, Selection
 from lensmill.records.kinds import Lens
-from lensmill.simulation.settings import Cuts, Selection
 
 NOT_FINITE = "not_finite"
-REASONS = (NOT_FINITE, "min_source_signal_pixels", "min_kappa", "min_magnification", "edge_signal_tolerance")
-"""In the order that they are tested."""
+IDEALISED_REASONS = (
+    NOT_FINITE,
+    "min_source_signal_pixels",
+    "min_kappa",
+    "min_magnification",
+    "edge_signal_tolerance",
+)
+"""In the order that they are tested, as are a survey's."""
+SURVEY_REASONS = (
+    "z_source",
+    "blank_stamp",
+    "min_images",
+    "max_images",
+    "source_too_large",
+    "min_magnification",
+    "background_not_finite",
+    NOT_FINITE,
+    "min_signal_to_noise",
+)
 
 
-def magnification(
+def area_magnification(
     image: Image, image_fov: float, source: Image, source_fov: float, threshold: float
 ) -> float:
     """The sky area of `image` above the threshold over that of `source`; 0 for a blank source."""
@@ -25,16 +41,16 @@ def magnification(
     return float(image_area / source_area) if source_area else 0.0
 
 
-def fault_of_parents(source: Image, kappa: Image, cuts: Cuts) -> str | None:
+def reason_in_planes(source: Image, kappa: Image, cuts: Cuts) -> str | None:
     """The first failed cut of those that need no rendering."""
     if np.count_nonzero(source > cuts.source_signal_threshold) < cuts.min_source_signal_pixels:
         return "min_source_signal_pixels"
     return "min_kappa" if kappa.max() < cuts.min_kappa else None
 
 
-def fault_of_image(image: Image, gain: float, cuts: Cuts) -> str | None:
-    """The first failed cut of those on the image, whose magnification is `gain`."""
-    if gain < cuts.min_magnification:
+def reason_in_image(image: Image, magnification: float, cuts: Cuts) -> str | None:
+    """The first failed cut of those on the image, whose magnification is `magnification`."""
+    if magnification < cuts.min_magnification:
         return "min_magnification"
     edge = cuts.edge
     borders = (image[:edge], image[-edge:], image[:, :edge], image[:, -edge:]) if edge else ()
@@ -43,15 +59,17 @@ def fault_of_image(image: Image, gain: float, cuts: Cuts) -> str | None:
     return None
 
 
-def fault_of(lens: Lens, selection: Selection, convention: Convention = "standard") -> str | None:
+def rejection_reason(lens: Lens, selection: Selection, convention: Convention = "standard") -> str | None:
     """Why a finished lens is rejected; None if it is kept."""
     if not all(np.isfinite(array).all() for array in lens.arrays().values()):
         return NOT_FINITE
-    if fault := fault_of_parents(lens.source, lens.kappa, selection):
-        return fault
+    if reason := reason_in_planes(lens.source, lens.kappa, selection):
+        return reason
     image = lens.lens if selection.image == "observed" else noiseless_image(lens, convention)
-    gain = magnification(image, lens.image_fov, lens.source, lens.source_fov, selection.signal_threshold)
-    return fault_of_image(image, gain, selection)
+    magnification = area_magnification(
+        image, lens.image_fov, lens.source, lens.source_fov, selection.signal_threshold
+    )
+    return reason_in_image(image, magnification, selection)
 
 
 def noiseless_image(lens: Lens, convention: Convention) -> Image:

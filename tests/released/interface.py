@@ -10,15 +10,15 @@ import lensmill
 import transforms
 from beam_pipelines.cli import COMMANDS
 from beam_pipelines.flags.parsing import names_of, positional_name
-from lensmill import load, stages
+from lensmill import load, scene, stages
 from lensmill.converters import settings as converters
 from lensmill.distributions import Distribution
+from lensmill.inputs.vae import settings as vae
 from lensmill.load.gan import GanOptions
 from lensmill.load.options import TensorReading
+from lensmill.recipe.schema import LensRecipe, SurveyRecipe
 from lensmill.records.kinds import KINDS
 from lensmill.settings import Settings
-from lensmill.simulation.recipe import LensRecipe, SurveyRecipe
-from lensmill.vae import settings as vae
 
 PINNED = Path(__file__).with_name("interface.txt")
 
@@ -54,13 +54,15 @@ def _keywords(name):
 
 
 def _names():
-    for module in (lensmill, load, transforms):
+    for module in (lensmill, load, scene, transforms):
         for name in module.__all__:
             member, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path
-            is_plain = member is load or (inspect.isclass(member) and issubclass(member, Exception))
+            is_plain = member in (load, scene) or (inspect.isclass(member) and issubclass(member, Exception))
             for parameter in () if is_plain else inspect.signature(member).parameters.values():
                 yield f"{path}({parameter.replace(annotation=parameter.empty)})"
+            if member in (lensmill.Simulator, lensmill.Scene):
+                yield from (f"{path}.{each}" for each in vars(member) if not each.startswith("_"))
             if module is transforms and (settings := _keywords(name)):
                 yield from _keys(settings, f"{path} keyword ")
     yield from (*_keys(TensorReading, "loader option "), *_keys(GanOptions, "GAN option "))

@@ -1,1 +1,0 @@
-"""The forward model: deflection, ray tracing and the PSF."""

@@ -1,0 +1,86 @@
+"""The settings of a survey's bands, and of their PSFs."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from lensmill.distributions import Drawn, DrawnPositive
+from lensmill.settings import Count, Location, NonNegative, Positive, Settings
+
+
+class GaussianPsf(Settings):
+    """A Gaussian."""
+
+    kind: Literal["gaussian"]
+    fwhm: DrawnPositive = Field(description="In arcseconds. A drawn one is rounded to steps of 1%.")
+
+
+class MoffatPsf(Settings):
+    """A Moffat profile, as the atmosphere gives."""
+
+    kind: Literal["moffat"]
+    fwhm: DrawnPositive = Field(description="In arcseconds. A drawn one is rounded to steps of 1%.")
+    beta: float = Field(
+        3.5, gt=1, le=100, description="The Moffat index β. Smaller values give broader wings."
+    )
+
+
+class OpticalPsf(Settings):
+    """GalSim's diffraction pattern of a telescope, averaged over the band."""
+
+    kind: Literal["optical"]
+    diameter: Positive = Field(description="Of the primary mirror, in metres.")
+    obscuration: float = Field(0, ge=0, lt=1, description="The secondary's share of that diameter.")
+    struts: int = Field(0, ge=0, le=12, description="How many hold the secondary.")
+    strut_thickness: float = Field(0.02, gt=0, lt=0.5, description="As a share of the diameter.")
+    aberrations: list[Annotated[float, Field(ge=-2, le=2)]] = Field(
+        [], max_length=33, description="Zernike terms from defocus on, in Noll's order, in micrometres."
+    )
+    blur: NonNegative = Field(0, description="FWHM in arcseconds of a Gaussian for jitter and diffusion.")
+
+
+class ImagePsf(Settings):
+    """Your own images. Each example takes one at random."""
+
+    kind: Literal["images"]
+    path: Location = Field(
+        description="A file, folder or glob of centred images. Sides are odd, unless oversampled."
+    )
+    key: str | None = Field(None, description="Which array or FITS extension, where a file has several.")
+    oversampling: int = Field(
+        1, ge=1, le=32, description="Samples to a pixel. At 1 it is a star's image; above, the optics' alone."
+    )
+
+
+Psf = GaussianPsf | MoffatPsf | OpticalPsf | ImagePsf
+
+
+class Band(Settings):
+    """One filter of a survey, and how it is exposed."""
+
+    name: str = Field(min_length=1, max_length=40, description="As records and `colours` call it.")
+    wavelengths: tuple[Positive, Positive] = Field(description="The filter's edges, in nanometres.")
+    zero_point: float = Field(ge=0, le=50, description="The AB magnitude that gives one electron a second.")
+    sky: Drawn = Field(description="In AB magnitudes a square arcsecond.")
+    exposure: float = Field(ge=1e-3, le=1e8, description="Seconds in each exposure.")
+    exposures: Count = Field(1, description="How many are added up.")
+    read_noise: float = Field(
+        0, ge=0, le=1e6, description="Electrons in a detector's pixel, for each exposure."
+    )
+    dark_current: float = Field(0, ge=0, le=1e6, description="Electrons a second in a detector's pixel.")
+    detector_pixel_scale: Positive | None = Field(
+        None, description="In arcseconds, where images are resampled to another `pixel_scale`."
+    )
+    psf: Annotated[Psf, Field(discriminator="kind")] = Field(description="See below.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not 100 <= self.wavelengths[0] < self.wavelengths[1] <= 10_000:
+            raise ValueError(
+                "wavelengths: give the lower edge, then the upper, from 100 to 10,000 nanometres"
+            )
+        if self.sky.bounds[0] < 5:
+            raise ValueError(
+                "sky: in magnitudes, it must stay above 5" + ("; set min" if self.sky.normal else "")
+            )
+        return self

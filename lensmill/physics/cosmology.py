@@ -1,0 +1,126 @@
+"""Distances in a flat universe, from a table: a lens has no time for an integral."""
+
+import math
+from functools import cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from lensmill.records.kinds import KappaMap
+from lensmill.settings import Settings
+
+_ARCSECOND = math.pi / 648_000
+_LIGHT_SPEED = 299_792.458
+"""In km/s."""
+_GRAVITY = 4.300917270e-6
+"""In kpc (km/s)² per solar mass."""
+_FARTHEST = 2000
+"""The table's last redshift, beyond the microwave background's."""
+_RECORD_UNIT = 1e4
+"""Records keep a critical density in 1e10 solar masses a square megaparsec: this many a square kpc."""
+
+
+class FlatCosmology(Settings):
+    """A flat universe of matter and a cosmological constant."""
+
+    H0: float = Field(ge=20, le=200, description="The Hubble constant, in km/s/Mpc.")
+    Om0: float = Field(ge=0.01, le=1, description="Matter's share of today's critical density.")
+
+
+Cosmology = Literal["Planck18", "Planck15", "Planck13", "WMAP9", "WMAP7"] | FlatCosmology
+"""One of Astropy's by name, or a plain one by its parameters."""
+DEFAULT_COSMOLOGY: Cosmology = "Planck18"
+
+
+@cache
+def _table(cosmology: Cosmology) -> tuple[NDArray[np.float64], ...]:
+    """Redshifts, with the comoving distance in kpc and the Hubble rate in km/s/kpc at each."""
+    from astropy import cosmology as known
+
+    model = (
+        getattr(known, cosmology) if isinstance(cosmology, str) else known.FlatLambdaCDM(**dict(cosmology))
+    )
+    redshifts = np.expm1(np.linspace(0, math.log1p(_FARTHEST), 2**14))
+    rates = model.H0.value / 1000 * model.efunc(redshifts)
+    steps = np.diff(redshifts) * _LIGHT_SPEED * (1 / rates[1:] + 1 / rates[:-1]) / 2
+    return redshifts, np.append(0, steps.cumsum()), rates
+
+
+class Plane(NamedTuple):
+    """A redshift, and its comoving distance in kpc."""
+
+    z: float
+    distance: float
+    cosmology: Cosmology
+
+    @classmethod
+    def at(cls, z: float, cosmology: Cosmology = DEFAULT_COSMOLOGY) -> "Plane":
+        """The plane at a redshift."""
+        redshifts, distances, _ = _table(cosmology)
+        return cls(z, float(np.interp(z, redshifts, distances)), cosmology)
+
+    @property
+    def kpc_per_arcsec(self) -> float:
+        """The proper size of an arcsecond in this plane."""
+        return self.distance / (1 + self.z) * _ARCSECOND
+
+    @property
+    def dimming(self) -> float:
+        """The distance modulus, up to a constant, for a spectrum that is flat in frequency."""
+        return 2.5 * math.log10(self.distance**2 * (1 + self.z))
+
+    @property
+    def density(self) -> float:
+        """The universe's critical density, in solar masses a cubic kpc."""
+        redshifts, _, rates = _table(self.cosmology)
+        return 3 * float(np.interp(self.z, redshifts, rates)) ** 2 / (8 * math.pi * _GRAVITY)
+
+
+class Planes(NamedTuple):
+    """The planes of a lens and of the source behind it."""
+
+    lens: Plane
+    source: Plane
+
+    @classmethod
+    def at(cls, z_lens: float, z_source: float, cosmology: Cosmology = DEFAULT_COSMOLOGY) -> "Planes":
+        """The planes at two redshifts."""
+        return cls(Plane.at(z_lens, cosmology), Plane.at(z_source, cosmology))
+
+    @property
+    def critical_density(self) -> float:
+        """The critical surface density, in solar masses a square kpc."""
+        depth = self.lens.distance / (1 + self.lens.z) * self._efficiency
+        return _LIGHT_SPEED**2 / (4 * math.pi * _GRAVITY * depth)
+
+    def isothermal_radius(self, velocity_dispersion: float) -> float:
+        """The Einstein radius in arcseconds of a singular isothermal sphere, whose dispersion is in km/s."""
+        return 4 * math.pi * (velocity_dispersion / _LIGHT_SPEED) ** 2 * self._efficiency / _ARCSECOND
+
+    @property
+    def _efficiency(self) -> float:
+        return 1 - self.lens.distance / self.source.distance
+
+
+def critical_density(z_lens: float, z_source: float, cosmology: Cosmology = DEFAULT_COSMOLOGY) -> float:
+    """The critical surface density in the unit of records: 10¹⁰ solar masses a square megaparsec."""
+    return Planes.at(z_lens, z_source, cosmology).critical_density / _RECORD_UNIT
+
+
+def own_redshifts(kappa: KappaMap) -> tuple[float, float] | None:
+    """The redshifts of lens and source that a map was made for, if it says."""
+    is_known = kappa.z_lens and kappa.z_source and kappa.z_lens < kappa.z_source
+    return (kappa.z_lens, kappa.z_source) if is_known else None  # type: ignore[return-value]
+
+
+def redshift_factor(
+    kappa: KappaMap, z_lens: float, z_source: float, cosmology: Cosmology = DEFAULT_COSMOLOGY
+) -> float:
+    """What moves a map to other redshifts: its critical density over theirs. 1 if it knows neither."""
+    own = own_redshifts(kappa)
+    if own and math.isclose(own[0], z_lens, rel_tol=1e-6) and math.isclose(own[1], z_source, rel_tol=1e-6):
+        return 1.0
+    density = kappa.sigma_crit or (own and critical_density(*own, cosmology))
+    return density / critical_density(z_lens, z_source, cosmology) if density else 1.0

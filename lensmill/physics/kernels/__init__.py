@@ -1,0 +1,1 @@
+"""Tuned loops, compiled with Numba. They know no physics."""

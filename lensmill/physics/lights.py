@@ -1,0 +1,238 @@
+"""Lights: whatever shines, as plain data. Positions are in arcseconds from the image's centre."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from lensmill import seeds
+from lensmill.arrays import Image
+from lensmill.physics import profiles
+from lensmill.physics.framing import Framing
+from lensmill.physics.grid import POINT_LIKE, Ellipse, Grid
+from lensmill.physics.profiles import Patch
+from lensmill.physics.stamps import CleanedStamp, cleaned, drawn_on_subpixels
+from lensmill.records.kinds import Galaxy
+from lensmill.records.slots import Truth
+
+Role = Literal["source", "lens", "neighbour", "field"]
+"""What a light is in its scene, which names its columns of the truth."""
+_PORTRAIT_SIDE = 257
+
+
+class Light(Protocol):
+    """A galaxy, or a part of one. Any light may shine unlensed, or be a scene's source."""
+
+    @property
+    def role(self) -> Role:
+        """What it is in its scene."""
+
+    @property
+    def magnitudes(self) -> Mapping[str, float]:
+        """Its AB magnitude in each band, by the band's name, before any lensing."""
+
+    @property
+    def centre(self) -> complex:
+        """Its position, x + iy."""
+
+    def reach(self, subpixel: float) -> float:
+        """The radius in arcseconds that holds nearly all its light, when it is drawn on such subpixels."""
+
+    def draw(self, grid: Grid) -> Patch:
+        """Its light on a grid, for a flux of 1."""
+
+    def portrait(self, side: int, subpixel: float) -> Image:
+        """Its light, for a flux of 1, on a square of subpixels that is centred on it."""
+
+    def truth(self) -> Truth:
+        """Its parameters, other than its magnitudes."""
+
+    def lenstronomy(self) -> tuple[str, dict[str, Any]]:
+        """The name of lenstronomy's model, and its keyword arguments other than the brightness."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Light:
+    """What all our lights share. `radius` is in arcseconds, and `angle` in degrees from x towards y."""
+
+    magnitudes: Mapping[str, float]
+    radius: float
+    x: float = 0.0
+    y: float = 0.0
+    angle: float = 0.0
+    role: Role = "lens"
+
+    @property
+    def centre(self) -> complex:
+        return complex(self.x, self.y)
+
+    @abstractmethod
+    def reach(self, subpixel: float) -> float: ...
+
+    @abstractmethod
+    def draw(self, grid: Grid) -> Patch: ...
+
+    def portrait(self, side: int, subpixel: float) -> Image:
+        planes = np.zeros((1, side, side), np.float32)
+        self.draw(Grid.around(self.centre, side, subpixel)).add_to(planes, np.ones(1))
+        return planes[0]
+
+    def lenstronomy(self) -> tuple[str, dict[str, Any]]:
+        """As an image, unless lenstronomy has the profile."""
+        scale = 2 * self.reach(0) / (_PORTRAIT_SIDE - 5)
+        image = self.portrait(_PORTRAIT_SIDE, scale).astype(float)
+        return "INTERPOL", {
+            "image": image,
+            "center_x": self.x,
+            "center_y": self.y,
+            "phi_G": 0.0,
+            "scale": scale,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Elliptical(_Light):
+    axis_ratio: float = 1.0
+
+    @property
+    def shape(self) -> Ellipse:
+        return Ellipse(self.centre, self.axis_ratio, self.angle)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sersic(_Elliptical):
+    """A Sérsic profile of index `index`. Its half-light `radius` is that of the circle of equal area.
+
+    It is drawn out to `truncation` such radii.
+    """
+
+    index: float
+    truncation: float = math.inf
+
+    def reach(self, subpixel: float) -> float:
+        return max(self.radius, subpixel) * min(self.truncation, 1 + 5 * self.index) / self.axis_ratio**0.5
+
+    def draw(self, grid: Grid) -> Patch:
+        return profiles.sersic(grid, self.shape, self.radius, self.index, self.truncation)
+
+    def truth(self) -> Truth:
+        return {"radius": self.radius, "sersic_index": self.index, **self.shape.columns()}
+
+    def lenstronomy(self) -> tuple[str, dict[str, Any]]:
+        return "SERSIC_ELLIPSE", {"R_sersic": self.radius, "n_sersic": self.index, **self.shape.lenstronomy()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spiral(_Elliptical):
+    """A clumpy disk with `arms` logarithmic arms. `pitch` is in degrees, and its sign is the arms' sense.
+
+    `seed` fixes the clumps.
+    """
+
+    arms: int
+    pitch: float
+    seed: int = 0
+
+    def reach(self, subpixel: float) -> float:
+        return 3.5 * max(self.radius, subpixel)
+
+    def draw(self, grid: Grid) -> Patch:
+        return profiles.spiral(
+            grid, self.shape, self.radius, self.arms, self.pitch, seeds.generator(self.seed)
+        )
+
+    def truth(self) -> Truth:
+        return {"spiral_arms": self.arms, "spiral_pitch": self.pitch}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ring(_Elliptical):
+    """A clumpy, lopsided ring of star formation, whose Gaussian `width` is in arcseconds.
+
+    `seed` fixes the clumps.
+    """
+
+    width: float
+    seed: int = 0
+
+    def reach(self, subpixel: float) -> float:
+        return max(self.radius + 4 * self.width, 2 * subpixel)
+
+    def draw(self, grid: Grid) -> Patch:
+        return profiles.ring(
+            grid, self.shape, self.radius, self.width / self.radius, seeds.generator(self.seed)
+        )
+
+    def truth(self) -> Truth:
+        return {"ring_radius": self.radius, "ring_width": self.width}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stamp(_Light):
+    """A galaxy's postage stamp, cut free of its noise and scaled to the half-light `radius`.
+
+    `crop` pixels are first cut from each of its sides. `angle` is that of the stamp's x axis.
+    """
+
+    galaxy: Galaxy = field(repr=False)
+    mirrored: bool = False
+    crop: int = 0
+    role: Role = "source"
+
+    @property
+    def cleaned(self) -> CleanedStamp:
+        """The galaxy alone, in the stamp's own pixels."""
+        return cleaned(self.galaxy, self.crop)
+
+    def reach(self, subpixel: float) -> float:
+        return max(self.radius, POINT_LIKE * subpixel) * self.cleaned.extent
+
+    def draw(self, grid: Grid) -> Patch:
+        stamp, place = self.cleaned, grid.place(self.centre)
+        if not stamp.reach:
+            return Patch(np.zeros((0, 0), np.float32))
+        half = min(
+            math.ceil(stamp.reach * self.radius / grid.subpixel / stamp.half_light_radius) + 1, grid.side
+        )
+        top, left = round(place.imag) - half, round(place.real) - half
+        return Patch(self._drawn(2 * half + 1, place - complex(left, top), grid.subpixel), top, left)
+
+    def portrait(self, side: int, subpixel: float) -> Image:
+        return self._drawn(side, (side - 1) / 2 * (1 + 1j), subpixel)
+
+    def truth(self) -> Truth:
+        pose = {
+            "x": self.x,
+            "y": self.y,
+            "radius": self.radius,
+            "angle": self.angle,
+            "mirrored": self.mirrored,
+        }
+        return pose | _identity(self.galaxy)
+
+    def _drawn(self, side: int, place: complex, subpixel: float) -> Image:
+        direction = Ellipse(0, 1, self.angle).direction
+        return drawn_on_subpixels(self.cleaned, side, place, self.radius / subpixel, direction, self.mirrored)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramedStamp:
+    """The idealised renderer's source: a view of a stamp that spans the source plane, with a peak of 1."""
+
+    galaxy: Galaxy = field(repr=False)
+    framing: Framing | None = None
+    """None for the stamp as it is stored."""
+
+    def truth(self) -> Truth:
+        """Its columns of the truth."""
+        if not (framing := self.framing):
+            return _identity(self.galaxy)
+        shifts = {"galaxy_shift_x": framing.shift_x, "galaxy_shift_y": framing.shift_y}
+        return _identity(self.galaxy) | {"galaxy_turns": framing.quarter_turns, **shifts}
+
+
+def _identity(galaxy: Galaxy) -> Truth:
+    return {"galaxy_id": galaxy.galaxy_id} | ({} if galaxy.ident is None else {"galaxy_ident": galaxy.ident})

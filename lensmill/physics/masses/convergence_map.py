@@ -1,0 +1,175 @@
+"""A convergence map as a mass: framed, scaled, moved to the scene's redshifts, and laid on the grid."""
+
+import cmath
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from lensmill.arrays import Image, Orientation, as_float32, compiled, sealed
+from lensmill.caching import MEBIBYTE, BoundedCache
+from lensmill.errors import InputError, SettingsError
+from lensmill.limits import MAX_PIXELS
+from lensmill.physics.cosmology import Plane, Planes, critical_density, own_redshifts
+from lensmill.physics.deflection import deflect, reoriented, resampled
+from lensmill.physics.einstein_radius import factor_for, factor_for_effective, main_peak, ranked
+from lensmill.physics.framing import Framing
+from lensmill.physics.grid import Ellipse, Grid
+from lensmill.physics.kernels.images import bilinear
+from lensmill.physics.masses import LenstronomyModels
+from lensmill.records.kinds import KappaMap
+from lensmill.records.slots import Truth
+
+MAP_CACHE: BoundedCache[Image] = BoundedCache(96 * MEBIBYTE, lambda array: array.nbytes)
+"""Work on whole maps. A miss computes the very same array, so no record depends on what is cached."""
+_USUAL_REDSHIFTS = (0.5, 1.5)
+_MOST_PIXELS = 1024
+_TABLE_SIDE = 384
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvergenceMap:
+    """A view of a map, whose middle lies at (`x`, `y`). It is scaled to whichever Einstein radius is set.
+
+    With neither, it keeps its mass at the scene's redshifts. In a survey it keeps its proper size too, and a
+    map without redshifts is taken to have been made for 0.5 and 1.5. `as_stored` prevents both changes.
+    """
+
+    map: KappaMap = field(repr=False)
+    framing: Framing | None = None
+    """None for the whole map as it is stored."""
+    effective_einstein_radius: float | None = None
+    """In arcseconds: of the circle around the main halo's peak in which the mean convergence is 1."""
+    censai_einstein_radius: float | None = None
+    """In arcseconds: the square root of the mass in pixels with kappa above 1, over π."""
+    as_stored: bool = False
+    x: float = 0.0
+    y: float = 0.0
+
+    @cached_property
+    def view(self) -> Image:
+        """The framed map, before it is scaled."""
+        return self.framing.apply(self.map.kappa) if self.framing else self.map.kappa
+
+    @property
+    def fov(self) -> float:
+        """The view's side in arcseconds, at the map's own redshift."""
+        if not self.map.kappa_fov:
+            raise InputError("the map has no scale; give kappa_fov, its side in arcseconds")
+        return as_float32(self.map.kappa_fov * len(self.view) / len(self.map.kappa))
+
+    @property
+    def orientation(self) -> Orientation | None:
+        """Set if the view is the whole map in this orientation, so that work on the map can be reused."""
+        return (self.framing or Framing()).orientation
+
+    def censai_factor(self, fov: float) -> float:
+        """What gives the view `censai_einstein_radius`, if it spans `fov` arcseconds."""
+        assert self.censai_einstein_radius
+        if self.orientation is None:
+            return factor_for(ranked(self.view), fov, self.censai_einstein_radius)
+        pixels = MAP_CACHE.get((self.map.token, "ranked"), lambda: ranked(self.map.kappa))
+        return factor_for(pixels, fov, self.censai_einstein_radius)
+
+    def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> Truth:
+        fov, pixels, place = self._fov_in(planes), len(self.view), grid.place(complex(self.x, self.y))
+        subpixels, offset = fov / pixels / grid.subpixel, self._core[0]
+        reach = max(place.real, place.imag, grid.side - place.real, grid.side - place.imag) / subpixels + 2
+        ring = (self.effective_einstein_radius or 0) * pixels / fov
+        border = 16 * math.ceil(max(max(reach, abs(offset) + ring + 2) - pixels / 2, 0) / 16)
+        if self.orientation is None:
+            table = _padded_deflection(self.view, border)
+        else:
+            key = (self.map.token, "padded", border)
+            table = reoriented(
+                MAP_CACHE.get(key, lambda: _padded_deflection(self.map.kappa, border)), self.orientation, 1
+            )
+        fineness = len(table[0]) / (pixels + 2 * border)
+        if ring:
+            peak = (1 + 1j) * (len(table[0]) - 1) / 2 + offset * fineness
+            factor = factor_for_effective(table, peak, ring * fineness, 1 / fineness)
+        else:
+            factor = self.censai_factor(fov) if self.censai_einstein_radius else self._redshift_factor(planes)
+        _interpolate(alpha, table, place, fineness / subpixels, factor * subpixels)
+        return {"kappa_factor": factor, "kappa_fov": fov, **self.shape(planes).columns("mass")}
+
+    def shape(self, planes: Planes) -> Ellipse:
+        offset, axis_ratio, angle = self._core
+        return Ellipse(
+            complex(self.x, self.y) + offset * self._fov_in(planes) / len(self.view), axis_ratio, angle
+        )
+
+    def truth(self, planes: Planes) -> Truth:
+        row: Truth = {"kappa_id": self.map.kappa_id}
+        if framing := self.framing:
+            row.update(
+                kappa_turns=framing.quarter_turns, kappa_mirrored=framing.mirrored, kappa_angle=framing.angle
+            )
+            row.update(kappa_shift_x=framing.shift_x, kappa_shift_y=framing.shift_y)
+        radius = self.effective_einstein_radius or self.censai_einstein_radius
+        return row | {"theta_e": radius} if radius else row
+
+    def lenstronomy(self, planes: Planes) -> LenstronomyModels:
+        """As a table of deflections, over twice the map's side."""
+        grid = Grid.around(complex(self.x, self.y), _TABLE_SIDE, 2 * self._fov_in(planes) / _TABLE_SIDE)
+        self.add_deflection(alpha := np.zeros((2, grid.side, grid.side), np.float32), grid, planes)
+        positions, (f_x, f_y) = grid.positions(), alpha.astype(float) * grid.subpixel
+        axes = {"grid_interp_x": positions[0].real, "grid_interp_y": positions[:, 0].imag}
+        return [("INTERPOL", {**axes, "f_x": f_x, "f_y": f_y})]
+
+    @cached_property
+    def _core(self) -> tuple[complex, float, float]:
+        return _core_of(self.view)
+
+    def _fov_in(self, planes: Planes) -> float:
+        own = Plane.at((own_redshifts(self.map) or _USUAL_REDSHIFTS)[0], planes.lens.cosmology)
+        return self.fov if self.as_stored else self.fov * own.kpc_per_arcsec / planes.lens.kpc_per_arcsec
+
+    def _redshift_factor(self, planes: Planes) -> float:
+        cosmology, redshifts = planes.lens.cosmology, own_redshifts(self.map) or _USUAL_REDSHIFTS
+        own = self.map.sigma_crit or critical_density(*redshifts, cosmology)
+        return 1.0 if self.as_stored else own / critical_density(planes.lens.z, planes.source.z, cosmology)
+
+
+def _padded_deflection(kappa: Image, border: int) -> Image:
+    """In the map's pixels, out to `border` of them beyond its edge. A huge field is first made coarser."""
+    if (side := len(kappa) + 2 * border) > 2 * MAX_PIXELS:
+        raise SettingsError(
+            "the image, or theta_e, is far wider than the map; check kappa_fov and pixel_scale"
+        )
+    return deflect(
+        resampled(np.pad(kappa, border), min(side, max(_MOST_PIXELS, len(kappa))), "standard"),
+        side,
+        "standard",
+    )
+
+
+@compiled
+def _interpolate(alpha: Image, field: Image, centre: complex, step: float, factor: float) -> None:
+    middle = (field.shape[1] - 1) / 2
+    for plane in range(2):
+        for row in range(alpha.shape[1]):
+            y = middle + (row - centre.imag) * step
+            for column in range(alpha.shape[2]):
+                alpha[plane, row, column] += factor * bilinear(
+                    field[plane], middle + (column - centre.real) * step, y
+                )
+
+
+def _core_of(kappa: Image) -> tuple[complex, float, float]:
+    """The main peak in pixels from the middle, and the axis ratio and angle of the mass around it."""
+    axis = np.arange(len(kappa), dtype=np.float32) - (len(kappa) - 1) / 2
+    width = len(kappa) / 8
+    row, column = main_peak(sealed(kappa.copy()))
+    if kappa[row, column] <= max(kappa.min(), 0):
+        return 0j, 1, 0  # A blank map or a sheet has no peak.
+    x, y = axis - axis[column], axis - axis[row]
+    dense = (
+        np.maximum(kappa, 0) * np.exp(-(x**2) / (2 * width**2)) * np.exp(-(y**2) / (2 * width**2))[:, None]
+    )
+    dense = np.where(kappa > np.quantile(kappa[dense > 0][::7], 0.93), dense, 0) if dense.any() else dense
+    across, down = dense.sum(axis=0) @ x**2, dense.sum(axis=1) @ y**2
+    stretch = complex(across - down, 2 * y @ dense @ x) / (across + down or 1)
+    ratio = math.sqrt(max(1 - abs(stretch), 0) / (1 + abs(stretch)))
+    return complex(axis[column], axis[row]), ratio, math.degrees(cmath.phase(stretch)) / 2 % 180

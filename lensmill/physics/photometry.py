@@ -1,0 +1,67 @@
+"""From one magnitude and a redshifted spectrum to a magnitude in each band."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lensmill.errors import SettingsError
+from lensmill.physics.bands import Band
+from lensmill.physics.cosmology import Plane
+
+Template = Literal["elliptical", "spiral", "late_spiral", "irregular", "flat"]
+PerBand = NDArray[np.float64]
+_FILES = {"elliptical": "E", "spiral": "Sbc", "late_spiral": "Scd", "irregular": "Im"}
+_LOG_NANOMETRES = np.linspace(math.log(4), math.log(10_000), 8192)
+
+
+@cache
+def _cumulative_flux(template: Template) -> PerBand:
+    """The integral of f_ν over ln λ, for one of Coleman, Wu and Weedman's spectra as GalSim extends them."""
+    import galsim
+
+    if template == "flat":
+        return _LOG_NANOMETRES
+    path = os.path.join(galsim.meta_data.share_dir, "SEDs", f"CWW_{_FILES[template]}_ext_more.sed")
+    angstroms, per_wavelength = np.loadtxt(path, unpack=True)
+    flux = np.interp(_LOG_NANOMETRES, np.log(angstroms / 10), per_wavelength * angstroms**2, left=0)
+    return np.maximum(flux / flux.max(), 1e-6).cumsum()
+
+
+class Photometry:
+    """A survey's bands, each taken as a top hat."""
+
+    def __init__(self, bands: Sequence[Band], reference_band: str | None) -> None:
+        self._names = [band.name for band in bands]
+        self.reference_band = reference_band or self._names[0]
+        self._reference = self._names.index(self.reference_band)
+        self._edges = np.log([band.wavelengths for band in bands]).T
+        self._widths = self._edges[1] - self._edges[0]
+        self.zero_points = np.array([band.zero_point for band in bands])
+
+    def rates(self, magnitudes: Mapping[str, float]) -> PerBand:
+        """Electrons a second in each band."""
+        try:
+            return 10 ** (0.4 * (self.zero_points - [magnitudes[name] for name in self._names]))
+        except KeyError as band:
+            raise SettingsError(f"a light of the scene has no magnitude in the band {band}") from None
+
+    def magnitudes(self, magnitude: float, template: Template, z: float) -> dict[str, float]:
+        """Each band's magnitude for a redshifted spectrum that has `magnitude` in the reference band."""
+        spectrum = self._spectrum(template, z)
+        return dict(
+            zip(self._names, (spectrum + (magnitude - spectrum[self._reference])).tolist(), strict=True)
+        )
+
+    def dimming(self, template: Template, near: Plane, far: Plane) -> float:
+        """How many magnitudes fainter in the reference band a galaxy is in one plane than in another."""
+        k_correction = self._spectrum(template, far.z) - self._spectrum(template, near.z)
+        return far.dimming - near.dimming + float(k_correction[self._reference])
+
+    def _spectrum(self, template: Template, z: float) -> PerBand:
+        low, high = np.interp(self._edges - math.log1p(z), _LOG_NANOMETRES, _cumulative_flux(template))
+        return -2.5 * np.log10((high - low) / self._widths)

@@ -1,0 +1,186 @@
+"""Drawing galaxies on the grid: Sérsic profiles, spiral disks and rings. Each has a flux of 1."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from lensmill.arrays import Image, compiled, inlined
+from lensmill.physics.grid import POINT_LIKE, SQUARED_RADII, Ellipse, Grid, look_up
+
+_LOG_RADII = np.log(SQUARED_RADII) / 2
+_CUSP_SUBPIXELS, _CUSP_SAMPLES = 4.5, 24
+"""Cells this near a Sérsic's centre are averaged over up to this many samples a side."""
+_CORE = int(SQUARED_RADII.searchsorted((0.27 / _CUSP_SAMPLES) ** 2))
+"""The entry of a table where a cusp has about its mean over one such sample."""
+_FAINTEST = 30
+"""A profile is not drawn where it has fallen by this power of e, lest its values become denormal and slow."""
+_COMPACT, _COMPACT_REACH = 0.5, 40
+"""In subpixels. The samples misjudge the flux of a Sérsic smaller than the first; it is summed to the second."""
+_SPOKES = np.linspace(0, 2 * math.pi, 48, endpoint=False, dtype=np.float32) + np.float32(0.03)
+_RINGS = np.linspace(1 / 64, 63 / 64, 32, dtype=np.float32)[:, None]
+"""Where a disk is sampled to find how much of it is on the grid."""
+
+
+class Patch(NamedTuple):
+    """Light on a part of the grid."""
+
+    image: Image
+    top: int = 0
+    left: int = 0
+
+    def add_to(self, planes: Image, rates: np.ndarray) -> None:
+        """Adds it to each band's plane, with that band's flux."""
+        _add(planes, self.image, self.top, self.left, rates)
+
+
+@compiled
+def _add(planes: Image, image: Image, top: int, left: int, rates: np.ndarray) -> None:
+    side = planes.shape[1]
+    first, last = max(-left, 0), min(image.shape[1], side - left)
+    for band in range(len(planes) if first < last else 0):
+        rate = np.float32(rates[band])
+        for row in range(max(-top, 0), min(len(image), side - top)):
+            line, target = image[row, first:last], planes[band, top + row, left + first : left + last]
+            for column in range(len(line)):
+                target[column] += rate * line[column]
+
+
+def sersic(grid: Grid, shape: Ellipse, radius: float, index: float, reach: float = math.inf) -> Patch:
+    """The half-light `radius`, in arcseconds, is of the circle of equal area. `reach` is in such radii."""
+    subpixels, centre = max(radius / grid.subpixel, POINT_LIKE), grid.place(shape.centre)
+    b = 2 * index - 1 / 3 + 4 / (405 * index) + 46 / (25515 * index**2)
+    peak = math.exp(2 * index * math.log(b) - math.lgamma(2 * index)) / (2 * math.pi * index * subpixels**2)
+    fall = np.exp(
+        np.minimum((_LOG_RADII - np.float32(math.log(subpixels))) / np.float32(index), 50)
+    ) * np.float32(b)
+    table = np.exp(-np.minimum(fall, _FAINTEST)) * np.float32(peak)
+    if subpixels < 2 ** (index - 4):  # So sharp a cusp that one sample on it would add a percent of the flux.
+        table[:_CORE] = table[_CORE]
+    if subpixels < _COMPACT:
+        top, left = round(centre.imag) - _COMPACT_REACH, round(centre.real) - _COMPACT_REACH
+        image = np.empty((2 * _COMPACT_REACH + 1,) * 2, np.float32)
+    else:
+        top, left, image = _box(grid, centre, reach * subpixels / shape.axis_ratio**0.5 + 2)
+    _draw_profile(image, centre - complex(left, top), shape.direction, shape.axis_ratio, table)
+    return Patch(image / image.sum() if subpixels < _COMPACT else image, top, left)
+
+
+@compiled
+def _draw_profile(image: Image, centre: complex, direction: complex, ratio: float, table: Image) -> None:
+    cos, sin = direction.real, direction.imag
+    form = (
+        np.float32(ratio * cos**2 + sin**2 / ratio),
+        np.float32(2 * cos * sin * (ratio - 1 / ratio)),
+        np.float32(ratio * sin**2 + cos**2 / ratio),
+    )
+    left = np.float32(centre.real)
+    for row in range(len(image)):
+        y, line = np.float32(row - centre.imag), image[row]
+        for column in range(len(line)):
+            line[column] = _squared(form, np.float32(np.int32(column)) - left, y)
+        for column in range(len(line)):
+            line[column] = look_up(table, line[column])
+        for column in range(len(line) if abs(y) < _CUSP_SUBPIXELS else 0):
+            across, down = column - centre.real, row - centre.imag
+            if abs(across) < _CUSP_SUBPIXELS:
+                samples = int(_CUSP_SAMPLES / max(1, 4 * max(abs(across), abs(down)) - 2)) + 1
+                line[column] = _mean_of_subpixel(table, form, across, down, samples)
+
+
+@inlined
+def _squared(form: tuple[np.float32, ...], x: np.float32, y: np.float32) -> np.float32:
+    return max((form[0] * x + form[1] * y) * x + form[2] * y * y, np.float32(0))
+
+
+@inlined
+def _mean_of_subpixel(table: Image, form: tuple[np.float32, ...], x: float, y: float, samples: int) -> float:
+    total = 0.0
+    for down in range(samples):
+        for across in range(samples):
+            offsets = (
+                np.float32(x + (across + 0.5) / samples - 0.5),
+                np.float32(y + (down + 0.5) / samples - 0.5),
+            )
+            total += float(look_up(table, _squared(form, *offsets)))
+    return total / samples**2
+
+
+def spiral(
+    grid: Grid, shape: Ellipse, radius: float, arms: int, pitch: float, rng: np.random.Generator
+) -> Patch:
+    """A clumpy disk with logarithmic arms. `pitch` is in degrees, and its sign is the arms' sense."""
+    phase = np.float32(2 * math.pi * rng.random())
+
+    def profile(r: Image, azimuth: Image) -> Image:
+        winding = arms * (azimuth - np.log(r + np.float32(0.05)) / np.float32(math.tan(math.radians(pitch))))
+        contrast = np.minimum(3 * r, 1.6) * (np.cos(winding + phase) - 1)
+        return np.exp(contrast - np.float32(1.3) * r) * np.clip(3.5 - r, 0, 1) * np.minimum(3 * r, 1)
+
+    return _clumpy_disk(grid, shape, radius, 3.5, profile, 0.35, rng)
+
+
+def ring(grid: Grid, shape: Ellipse, radius: float, width: float, rng: np.random.Generator) -> Patch:
+    """A clumpy, lopsided ring, whose Gaussian `width` is a share of its radius."""
+    contrast, phase = np.float32(rng.random()), np.float32(2 * math.pi * rng.random())
+    spread = max(width, grid.subpixel / max(radius, grid.subpixel) / 2)
+
+    def profile(r: Image, azimuth: Image) -> Image:
+        return np.exp(contrast * np.cos(azimuth + phase) - np.minimum(((r - 1) / spread) ** 2 / 2, _FAINTEST))
+
+    return _clumpy_disk(grid, shape, radius, 1 + 4 * width, profile, 0.5, rng)
+
+
+def _box(grid: Grid, centre: complex, reach: float) -> tuple[int, int, Image]:
+    """The first row and column of the grid within `reach` subpixels of a place, and an image of that part."""
+    (top, bottom), (left, right) = (
+        (int(min(max(edge, 0), grid.side)) for edge in (middle - reach, middle + reach + 2))
+        for middle in (centre.imag, centre.real)
+    )
+    return top, left, np.empty((bottom - top, right - left), np.float32)
+
+
+def _polar(grid: Grid, shape: Ellipse, radius: float, reach: float) -> tuple[int, int, Image, Image]:
+    """An inclined disk's own radius, in units of `radius`, and azimuth."""
+    centre, subpixels = grid.place(shape.centre), radius / grid.subpixel
+    top, left, box = _box(grid, centre, reach * subpixels)
+    x = (np.arange(box.shape[1], dtype=np.float32) + (left - centre.real)) / subpixels
+    y = (np.arange(box.shape[0], dtype=np.float32)[:, None] + (top - centre.imag)) / subpixels
+    cos, sin, ratio = shape.direction.real, shape.direction.imag, shape.axis_ratio
+    along, across = x * cos + y * sin, y * (cos / ratio) - x * (sin / ratio)
+    return top, left, np.sqrt(along**2 + across**2), np.arctan2(across, along)
+
+
+def _clumpy_disk(
+    grid: Grid,
+    shape: Ellipse,
+    radius: float,
+    reach: float,
+    profile: Callable[[Image, Image], Image],
+    strength: float,
+    rng: np.random.Generator,
+) -> Patch:
+    """Draws a `profile` of radius and azimuth. The light that falls off the grid is lost."""
+    radius = max(radius, grid.subpixel)
+    top, left, r, azimuth = _polar(grid, shape, radius, reach)
+    noise = rng.standard_normal((_KNOTS, _KNOTS), np.float32) * np.float32(strength)
+    image = profile(r, azimuth) * np.exp(_knot_weights(r.shape[0]) @ noise @ _knot_weights(r.shape[1]).T)
+    share = 1.0
+    if min(top, left) == 0 or max(top + r.shape[0], left + r.shape[1]) == grid.side:
+        spokes = shape.direction * (np.cos(_SPOKES) + 1j * shape.axis_ratio * np.sin(_SPOKES))
+        places = grid.place(shape.centre) - (grid.side - 1) / 2 * (1 + 1j)
+        places = places + reach * radius / grid.subpixel * _RINGS * spokes
+        light = profile(np.float32(reach) * _RINGS, _SPOKES) * _RINGS
+        share = light[np.maximum(abs(places.real), abs(places.imag)) < grid.side / 2].sum() / light.sum()
+    return Patch((image * (share / (image.sum() or 1))).astype(np.float32, copy=False), top, left)
+
+
+_KNOTS = 32
+
+
+@lru_cache(maxsize=512)
+def _knot_weights(length: int) -> Image:
+    distance = np.linspace(0, _KNOTS - 1, length)[:, None] - np.arange(_KNOTS)
+    return np.where(abs(distance) < 3, np.exp(-(distance**2) / 0.8), 0).astype(np.float32)

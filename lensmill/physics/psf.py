@@ -1,0 +1,175 @@
+"""PSFs: any kernel on a survey's subpixels, and the idealised renderer's Gaussian, one axis at a time."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lensmill.arrays import Image, compiled
+from lensmill.caching import MEBIBYTE, BoundedCache
+from lensmill.errors import InputError, SettingsError
+from lensmill.physics.bands import Band, GaussianPsf, ImagePsf, MoffatPsf, OpticalPsf
+from lensmill.physics.convention import Convention, pixel_spacing
+from lensmill.physics.grid import Grid
+
+Spectrum = NDArray[np.complex64]
+Floats = NDArray[np.float64]
+_WAVELENGTHS = 3
+_LEAST_KEPT = 1e-3
+
+
+class PsfKernel(NamedTuple):
+    """What a PSF and the pixels together do to light on the grid."""
+
+    transfer: Spectrum
+    image: Image
+    """Of a star at a pixel's centre."""
+
+    def observe(self, spectrum: Spectrum, grid: Grid) -> Image:
+        """The image of subpixels whose `rfft2` is given. Folding the spectrum picks one row in each pixel."""
+        from scipy import fft
+
+        folded = (spectrum * self.transfer).reshape(grid.step, grid.padded, -1).sum(axis=0)
+        rows = fft.ifft(folded, axis=0, overwrite_x=True)[grid.margin : grid.margin + grid.pixels]
+        return fft.irfft(rows, grid.side)[:, grid.inner][:, :: grid.step]
+
+
+_KERNELS: BoundedCache[PsfKernel] = BoundedCache(128 * MEBIBYTE, lambda kernel: kernel.transfer.nbytes)
+
+
+class BandPsf:
+    """The PSFs of one band on one grid. Each is computed once."""
+
+    def __init__(self, band: Band, grid: Grid) -> None:
+        self._band = band
+        self._grid = grid
+        self._key = (repr(band.psf), band.wavelengths, grid)
+
+    def optical(self, psf: OpticalPsf) -> PsfKernel:
+        """A telescope's diffraction pattern."""
+        return self._cached(None, lambda: _optical(psf, self._band, self._grid))
+
+    def analytic(self, psf: GaussianPsf | MoffatPsf, fwhm: float) -> PsfKernel:
+        """A Gaussian or Moffat profile whose `fwhm` is in arcseconds."""
+        return self._cached(fwhm, lambda: _analytic(psf, fwhm, self._grid))
+
+    def from_image(self, psf: ImagePsf, image: Image, where: str) -> PsfKernel:
+        """A user's image. `where` names it in messages."""
+        key = (image.tobytes(), image.shape)
+        return self._cached(key, lambda: _from_image(image, psf.oversampling, self._grid, where))
+
+    def _cached(self, key: Hashable, make: Callable[[], Floats]) -> PsfKernel:
+        return _KERNELS.get((self._key, key), lambda: _on_grid(make(), self._grid))
+
+
+def _on_grid(kernel: Floats, grid: Grid) -> PsfKernel:
+    """Takes a kernel on the subpixels `psf_offsets`."""
+    from scipy import fft
+
+    kernel, offsets, step = kernel / kernel.sum(), grid.psf_offsets, grid.step
+    wrapped = np.zeros((grid.side, grid.side))
+    wrapped[np.ix_(offsets, offsets)] = kernel
+    summing = np.exp(2j * np.pi * np.outer(np.arange(grid.side), np.arange(step)) / grid.side).sum(axis=1)
+    transfer = fft.rfft2(wrapped) * np.outer(summing, summing[: grid.side // 2 + 1]) / step
+    pixels = step * np.arange(1 - grid.margin, grid.margin)[:, None]
+    overlap = np.clip((step + 1) / 2 - np.abs(offsets - pixels), 0, 1)
+    return PsfKernel(transfer.astype(np.complex64), (overlap @ kernel @ overlap.T).astype(np.float32))
+
+
+def _analytic(psf: GaussianPsf | MoffatPsf, fwhm: float, grid: Grid) -> Floats:
+    axis = (2 * grid.psf_offsets * grid.subpixel / fwhm) ** 2
+    squared = axis + axis[:, None]
+    return (
+        0.5**squared
+        if isinstance(psf, GaussianPsf)
+        else (1 + (2 ** (1 / psf.beta) - 1) * squared) ** -psf.beta
+    )
+
+
+def _optical(psf: OpticalPsf, band: Band, grid: Grid) -> Floats:
+    import galsim
+
+    low, high = band.wavelengths
+    side, kernel = len(grid.psf_offsets), 0
+    try:
+        for nanometres in low + (high - low) * (np.arange(_WAVELENGTHS) + 0.5) / _WAVELENGTHS:
+            optics = galsim.OpticalPSF(
+                lam=nanometres,
+                diam=psf.diameter,
+                obscuration=psf.obscuration,
+                nstruts=psf.struts,
+                strut_thick=psf.strut_thickness,
+                aberrations=[0, 0, 0, 0, *(1000 * term / nanometres for term in psf.aberrations)],
+                suppress_warning=True,
+            )
+            seen = galsim.Convolve(optics, galsim.Gaussian(fwhm=psf.blur)) if psf.blur else optics
+            kernel += seen.drawImage(
+                nx=side, ny=side, scale=grid.subpixel, method="no_pixel", dtype=float
+            ).array
+    except galsim.GalSimError as error:
+        raise SettingsError(f"survey.bands: GalSim cannot draw the PSF of {band.name}: {error}") from None
+    return np.maximum(kernel, 0)
+
+
+def _from_image(image: Image, oversampling: int, grid: Grid, where: str) -> Floats:
+    """A star's image already holds the pixel's blur, so it acts on whole pixels: a comb on the subpixels."""
+    from scipy import ndimage
+
+    if oversampling == 1 and not (image.shape[0] % 2 and image.shape[1] % 2):
+        raise InputError(f"{where}: a PSF of {list(image.shape)} pixels has no centre; its sides must be odd")
+    if not np.isfinite(image).all() or image.sum() <= 0:
+        raise InputError(f"{where}: a PSF must be finite, with a sum above 0")
+    offsets = grid.psf_offsets * oversampling / grid.step
+    places = np.meshgrid(*(offsets + (side - 1) / 2 for side in image.shape), indexing="ij")
+    kernel = ndimage.map_coordinates(image.astype(float), places, order=3, mode="grid-constant")
+    if oversampling == 1:
+        kernel *= np.outer(is_whole := offsets % 1 == 0, is_whole)
+    if kernel.sum() < _LEAST_KEPT * image.sum() * (grid.step / oversampling if oversampling > 1 else 1) ** 2:
+        raise InputError(f"{where}: almost none of the PSF's light is near its middle; centre it")
+    return kernel
+
+
+_FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
+_NEGLIGIBLE = 1e-9
+"""Taps below this change no float32 sum, and their denormal products are slow."""
+
+
+def gaussian_taps(fwhm: float, side: int, pixels: int, fov: float, convention: Convention) -> Image:
+    """The PSF along one axis, with sum 1. The PSF itself is the outer product of this with itself."""
+    centre = side // 2 - (0.5 if convention == "censai" and pixels % 2 == 0 else 0)
+    sigma = fwhm / _FWHM_PER_SIGMA / pixel_spacing(convention, fov, pixels)
+    squared = (np.arange(side) - centre) ** 2
+    taps = np.exp((squared.min() - squared) / (2 * sigma**2))
+    return (taps / taps.sum()).astype(np.float32)
+
+
+def blur(image: Image, taps: Image) -> Image:
+    """Correlates with the PSF, padding with (side − 1) // 2 zeros before and the rest after."""
+    result = np.zeros_like(image)
+    _correlate(image, taps, result)
+    return result
+
+
+@compiled
+def _correlate(image: Image, taps: Image, result: Image) -> None:
+    pixels, side = image.shape[0], len(taps)
+    before = (side - 1) // 2
+    line = np.zeros(pixels + side, dtype=np.float32)
+    middle = line[before : before + pixels]
+    for row in range(pixels):
+        middle[:] = 0
+        for tap in range(max(0, before - row), min(side, pixels + before - row)):
+            weight = taps[tap]
+            if weight > _NEGLIGIBLE:
+                neighbour = image[row + tap - before]
+                for column in range(pixels):
+                    middle[column] += weight * neighbour[column]
+        target = result[row]
+        for tap in range(side):
+            weight = taps[tap]
+            if weight > _NEGLIGIBLE:
+                shifted = line[tap : tap + pixels]
+                for column in range(pixels):
+                    target[column] += weight * shifted[column]

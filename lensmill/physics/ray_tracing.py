@@ -1,0 +1,81 @@
+"""Ray tracing: the source's brightness at θ − α(θ), and the number of a point's images."""
+
+import numpy as np
+
+from lensmill.arrays import Image, compiled, inlined
+from lensmill.physics.convention import Convention, pixel_spacing
+from lensmill.physics.kernels.images import bilinear
+
+
+def warp(source: Image, source_fov: float, alpha: Image, image_fov: float, convention: Convention) -> Image:
+    """The lensed source on the grid of `alpha`, interpolated bilinearly, with zeros beyond its edge."""
+    pixels = alpha.shape[1]
+    per_arcsec = 1 / pixel_spacing(convention, source_fov, len(source))
+    image = np.empty((pixels, pixels), dtype=np.float32)
+    _trace(source, alpha, per_arcsec, pixel_spacing(convention, image_fov, pixels) * per_arcsec, image)
+    return image
+
+
+@compiled
+def _trace(source: Image, alpha: Image, per_arcsec: float, step: float, image: Image) -> None:
+    """Works in pixels of a copy of the source with a border of zeros; `step` is one image pixel."""
+    side, pixels = source.shape[0], image.shape[0]
+    padded = np.zeros((side + 2, side + 2), dtype=np.float32)
+    for row in range(side):
+        for column in range(side):
+            padded[row + 1, column + 1] = source[row, column]
+    origin = (side + 1) / 2 - step * (pixels - 1) / 2
+    for row in range(pixels):
+        for column in range(pixels):
+            x = origin + step * column - per_arcsec * alpha[0, row, column]
+            y = origin + step * row - per_arcsec * alpha[1, row, column]
+            image[row, column] = bilinear(padded, x, y)
+
+
+_FAINTEST_IMAGE = 0.1
+"""In magnification. A cusp's own subpixel maps onto the whole source plane, and would count as an image."""
+
+
+@compiled
+def trace(source: Image, centre: complex, alpha: Image) -> Image:
+    """The source's value at θ − α. Its subpixels are the grid's, and its middle lies at `centre`."""
+    side = alpha.shape[1]
+    left, top = centre.real - (len(source) - 1) / 2, centre.imag - (len(source) - 1) / 2
+    image = np.empty((side, side), np.float32)
+    for row in range(side):
+        alpha_x, alpha_y, target = alpha[0, row], alpha[1, row], image[row]
+        for column in range(side):
+            target[column] = bilinear(source, column - left - alpha_x[column], row - top - alpha_y[column])
+    return image
+
+
+@compiled
+def count_images(centre: complex, alpha: Image, start: int, stop: int) -> int:
+    """How many triangles of the subpixels from `start` to `stop` map onto a point, apart from central maxima."""
+    count = 0
+    for row in range(start, stop - 1):
+        upper, lower = alpha[1, row], alpha[1, row + 1]
+        y = np.float32(row - centre.imag)
+        for column in range(start, stop - 1):
+            above = (y > upper[column]) + (y > upper[column + 1])
+            above += (y + 1 > lower[column]) + (y + 1 > lower[column + 1])
+            if 0 < above < 4:
+                first, last = _miss(alpha, centre, row, column), _miss(alpha, centre, row + 1, column + 1)
+                right, below = _miss(alpha, centre, row, column + 1), _miss(alpha, centre, row + 1, column)
+                count += _is_image(first, right, below, 1) + _is_image(last, below, right, -1)
+    return count
+
+
+@inlined
+def _miss(alpha: Image, centre: complex, row: int, column: int) -> complex:
+    """From the point to where a ray lands. The tiny offset keeps it off the triangles' edges."""
+    return complex(column - alpha[0, row, column], row - alpha[1, row, column]) - centre - (1e-6 + 1.618e-6j)
+
+
+@inlined
+def _is_image(corner: complex, along_x: complex, along_y: complex, sign: int) -> int:
+    a, b = (corner.conjugate() * along_x).imag, (along_x.conjugate() * along_y).imag
+    c = (along_y.conjugate() * corner).imag
+    determinant, trace = a + b + c, sign * ((along_x - corner).real + (along_y - corner).imag)
+    is_inside = (a > 0) == (b > 0) == (c > 0)
+    return int(is_inside and abs(determinant) < 1 / _FAINTEST_IMAGE and (determinant < 0 or trace > 0))

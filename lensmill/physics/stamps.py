@@ -1,0 +1,104 @@
+"""A galaxy's stamp as a source: cut free of its noise, then turned, scaled and drawn on subpixels."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lensmill.arrays import Image, compiled
+from lensmill.caching import MEBIBYTE, BoundedCache
+from lensmill.physics.framing import Framing
+from lensmill.physics.grid import POINT_LIKE
+from lensmill.physics.kernels.images import bilinear
+from lensmill.records.kinds import Galaxy
+
+_SMOOTHING = 2.0
+"""In the stamp's pixels."""
+_NEARLY_ALL = 0.995
+
+
+class CleanedStamp(NamedTuple):
+    """A galaxy alone on zeros. Its centre, column + i row, and radii are in its own pixels."""
+
+    image: Image
+    centre: complex
+    half_light_radius: float
+    reach: float
+    extent: float = 0
+    """The radius that holds nearly all the light, in half-light radii."""
+
+
+_CLEANED: BoundedCache[CleanedStamp] = BoundedCache(96 * MEBIBYTE, lambda galaxy: galaxy.image.nbytes + 500)
+
+
+def cleaned(galaxy: Galaxy, crop: int) -> CleanedStamp:
+    """The galaxy of a stamp that has `crop` pixels cut from each side."""
+    return _CLEANED.get((galaxy.token, crop), lambda: isolate(Framing(crop=crop).apply(galaxy.image)))
+
+
+def isolate(stamp: Image) -> CleanedStamp:
+    """Keeps what is joined to the central peak above the noise, since specks would count as flux."""
+    from scipy import ndimage
+
+    smooth = ndimage.gaussian_filter(stamp, _SMOOTHING, mode="mirror")
+    rim = np.concatenate([smooth[0], smooth[-1], smooth[:, 0], smooth[:, -1]])
+    low, level, high = np.quantile(rim, (0.16, 0.5, 0.84))
+    axis = np.linspace(-1, 1, len(stamp), dtype=np.float32)
+    window = np.clip(6 * (1 - np.hypot(axis, axis[:, None])), 0, 1)
+    peak = np.argmax((smooth - level) * window * np.exp(-4 * (axis**2 + axis[:, None] ** 2)))
+    islands, _ = ndimage.label(smooth > level + min(high - low, (smooth.flat[peak] - level) / 4))
+    mask = ndimage.gaussian_filter((islands == islands.flat[peak]).astype(np.float32), _SMOOTHING)
+    image = np.maximum(stamp - np.float32(level), 0) * np.minimum(2 * mask, 1) * window
+    rows, columns = np.nonzero(image)
+    if not len(rows):
+        return CleanedStamp(image, 0j, 0, 0)
+    light, places = image[rows, columns].astype(float), columns + 1j * rows
+    centre = complex(light @ places / light.sum())
+    radii = np.abs(places - centre)
+    order = np.argsort(radii, kind="stable")
+    within = np.interp(light.sum() * np.array([0.5, _NEARLY_ALL]), light[order].cumsum(), radii[order])
+    half, outer = np.maximum(within, 0.5).tolist()
+    return CleanedStamp(image / image.max(), centre, half, float(radii.max()) + 1.5, outer / half)
+
+
+def drawn_on_subpixels(
+    galaxy: CleanedStamp, side: int, centre: complex, radius: float, direction: complex, mirrored: bool
+) -> Image:
+    """The galaxy with a half-light `radius` in subpixels, on a square of them, with a sum of 1."""
+    image = np.zeros((side, side), np.float32)
+    per_subpixel = galaxy.half_light_radius / max(radius, POINT_LIKE)
+    _resample(
+        image,
+        centre,
+        galaxy.image,
+        galaxy.centre,
+        direction.conjugate() * per_subpixel,
+        mirrored,
+        galaxy.reach / per_subpixel,
+    )
+    return image
+
+
+@compiled
+def _resample(
+    image: Image, centre: complex, stamp: Image, origin: complex, turn: complex, mirrored: bool, reach: float
+) -> None:
+    """Each subpixel averages as many samples as it covers pixels of the stamp, so that nothing aliases."""
+    samples = min(math.ceil(abs(turn)), 256)
+    flip, total = -1.0 if mirrored else 1.0, 0.0
+    step, last = turn / samples, len(image) - 1  # The rim stays dark, so that interpolation keeps the flux.
+    for row in range(max(int(centre.imag - reach), 1), min(int(centre.imag + reach) + 2, last)):
+        for column in range(max(int(centre.real - reach), 1), min(int(centre.real + reach) + 2, last)):
+            corner = complex(column, row) - centre + (0.5 / samples - 0.5) * (1 + 1j)
+            if corner.real**2 + corner.imag**2 > (reach + 1.5) ** 2:
+                continue
+            value = 0.0
+            for down in range(samples):
+                start = corner * turn + 1j * down * step
+                for across in range(samples):
+                    place = start + across * step
+                    value += bilinear(stamp, origin.real + place.real, origin.imag + flip * place.imag)
+            image[row, column] = value
+            total += value
+    if total > 0:
+        image *= np.float32(1 / total)

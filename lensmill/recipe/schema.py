@@ -1,0 +1,204 @@
+"""Recipes: everything that decides a set of lenses."""
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from lensmill.datasets.splits import Splits, apportion
+from lensmill.distributions import Distribution, DrawnPositive
+from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
+from lensmill.inputs.kappa.settings import KappaAugmentation, KappaFov, MapFiles, SyntheticHalos
+from lensmill.inputs.vae.settings import KappaSamples, Samples
+from lensmill.physics.cosmology import Cosmology
+from lensmill.physics.masses import MassSettings, analytic_kinds
+from lensmill.recipe.idealised import Observation, Selection
+from lensmill.recipe.survey import Survey, SurveyCuts
+from lensmill.settings import (
+    Compression,
+    Count,
+    Location,
+    Seed,
+    Settings,
+    ShardSize,
+    WeightedSet,
+    as_written,
+)
+
+_RADII = ("theta_e", "effective_einstein_radius", "censai_einstein_radius")
+
+
+class _Records(Settings):
+    path: Location = Field(description="An existing dataset, ours or Censai's.")
+    augment: bool = Field(True, description="If false, each record is used exactly as it is stored.")
+
+    @model_validator(mode="after")
+    def _check_augment(self) -> Self:
+        asked = [key for key in ("crop", *_RADII) if getattr(self, key, None)]
+        if asked and not self.augment:
+            raise ValueError(f"{asked[0]} has no effect when augment is false; remove one of them")
+        return self
+
+
+class CosmosSet(GalaxyAugmentation, CosmosGalaxies, WeightedSet):
+    """Real galaxies from a GalSim COSMOS or RealGalaxy catalogue."""
+
+    kind: Literal["cosmos"]
+
+
+class SyntheticGalaxySet(GalaxyAugmentation, SyntheticGalaxies, WeightedSet):
+    """A bulge, a disk and knots, with HST's blur and noise. Needs no data."""
+
+    kind: Literal["synthetic"]
+
+
+class GalaxyRecordSet(GalaxyAugmentation, _Records, WeightedSet):
+    """Galaxy records. A parent is a `galaxy id`, or each record that has none."""
+
+    kind: Literal["records"]
+
+
+class GalaxyVaeSet(GalaxyAugmentation, Samples, WeightedSet):
+    """Samples of a VAE's decoder. Each is its own parent."""
+
+    kind: Literal["vae"]
+
+
+class _MapAugmentation(KappaAugmentation):
+    theta_e: DrawnPositive | None = Field(
+        None,
+        description="With `survey`, another name for effective_einstein_radius; else for censai_einstein_radius.",
+    )
+    effective_einstein_radius: DrawnPositive | None = Field(
+        None,
+        description="Scale kappa so that its mean is 1 within this many arcseconds of the main halo's peak.",
+    )
+    censai_einstein_radius: DrawnPositive | None = Field(
+        None,
+        description="Scale kappa so that √(Σ kappa × pixel area / π), where kappa is above 1, is this, in arcseconds.",
+    )
+
+    def einstein_radii(self, meaning: str) -> dict[str, Distribution]:
+        """The radius that is set, if any, under its unambiguous name. `meaning` is that of `theta_e`."""
+        return {
+            meaning if name == "theta_e" else name: each for name in _RADII if (each := getattr(self, name))
+        }
+
+    @model_validator(mode="after")
+    def _check_radii(self) -> Self:
+        if sum(getattr(self, name) is not None for name in _RADII) > 1:
+            raise ValueError(f"give only one of {', '.join(_RADII)}")
+        return self
+
+
+class MapSet(_MapAugmentation, MapFiles, WeightedSet):
+    """Maps in FITS, NumPy or HDF5 files. A parent is a `SUBID`, or each map that has none."""
+
+    kind: Literal["maps"]
+
+
+class SyntheticHaloSet(_MapAugmentation, SyntheticHalos, WeightedSet):
+    """Elliptical isothermal halos with satellites. Needs no data."""
+
+    kind: Literal["synthetic"]
+
+
+class KappaRecordSet(_MapAugmentation, _Records, WeightedSet):
+    """Kappa records. A parent is a `kappa id`, or each record that has none."""
+
+    kind: Literal["records"]
+    kappa_fov: KappaFov = None
+
+
+class KappaVaeSet(_MapAugmentation, KappaSamples, WeightedSet):
+    """Samples of a VAE's decoder. Each is its own parent."""
+
+    kind: Literal["vae"]
+
+
+def _as_list(sets: Any) -> Any:
+    return [sets] if isinstance(sets, Mapping) else sets
+
+
+GalaxySet = CosmosSet | SyntheticGalaxySet | GalaxyRecordSet | GalaxyVaeSet
+KappaSet = MapSet | SyntheticHaloSet | KappaRecordSet | KappaVaeSet
+AnalyticSet: Any = reduce(or_, analytic_kinds())
+if TYPE_CHECKING:
+    MassSet = KappaSet | MassSettings
+else:
+    MassSet = KappaSet | AnalyticSet
+
+
+class Recipe(Settings):
+    """An example is a pure function of a recipe, its split and its index."""
+
+    count: Count = Field(description="Lenses in all splits together.")
+    seed: Seed = 0
+    splits: Splits | None = Field(
+        {"train": 0.9, "val": 0.1}, description="Each split's name and share; null for one plain dataset."
+    )
+    split_by: Literal["parent", "example"] = Field(
+        "parent", description="By parent, no galaxy or halo is in two splits; by example, all are shared."
+    )
+    examples_per_shard: ShardSize = 1000
+    compression_type: Compression = "GZIP"
+    max_attempts: Count = Field(1000, description="Candidates for one lens before the run gives up.")
+    cosmology: Cosmology = Field(
+        "Planck18",
+        description="Planck18, Planck15, Planck13, WMAP9 or WMAP7; or a flat one: {H0: 70, Om0: 0.3}.",
+    )
+    galaxies: Annotated[
+        list[Annotated[GalaxySet, Field(discriminator="kind")]], BeforeValidator(_as_list)
+    ] = Field(description="The sets of sources.")
+    kappa: Annotated[list[Annotated[MassSet, Field(discriminator="kind")]], BeforeValidator(_as_list)] = (
+        Field(description="The sets of masses.")
+    )
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The splits that get lenses. A dataset without splits has one, whose name is empty."""
+        return {name: share for name, share in (self.splits or {"": 1}).items() if share}
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many examples each split has."""
+        return apportion(self.count, self.shares, at_least_one=True)
+
+    @property
+    def parent_shares(self) -> dict[str, float]:
+        """The splits that parents are dealt to."""
+        return self.shares if self.split_by == "parent" else {"": 1}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for role, sets in (("galaxies", self.galaxies), ("kappa", self.kappa)):
+            if not any(each.weight for each in sets):
+                raise ValueError(f"{role}: list at least one set whose weight is above 0")
+        if self.count < len(self.shares):
+            raise ValueError(f"count: {self.count} is too few for {len(self.shares)} splits")
+        return self
+
+
+class LensRecipe(Recipe):
+    """Makes `lens` records."""
+
+    observation: Observation = as_written({}, description="The grids, the seeing and the noise.")
+    selection: Selection | None = Field(None, description="The cuts; without this section there are none.")
+
+    @model_validator(mode="after")
+    def _check_masses(self) -> Self:
+        for each in self.kappa:
+            if isinstance(each, MassSettings):
+                raise ValueError(
+                    f"kappa: the kind {each.kind} needs a survey section; the kind synthetic makes maps"
+                )
+        return self
+
+
+class SurveyRecipe(Recipe):
+    """Makes `survey` records."""
+
+    survey: Survey = Field(description="The instrument and the scene.")
+    selection: SurveyCuts | None = Field(None, description="The cuts; without this section there are none.")

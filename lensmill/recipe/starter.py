@@ -1,0 +1,101 @@
+"""Help with writing a recipe, from the settings' declarations: a commented one, and a JSON Schema."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import TypeAdapter
+from ruamel.yaml import YAML
+
+from lensmill.distributions import Distribution
+from lensmill.recipe.loading import built_in_recipes, load_recipe
+from lensmill.recipe.schema import LensRecipe, SurveyRecipe
+from lensmill.settings import Settings
+
+_WIDTH = 100
+_PREFACE = """\
+#
+# A key that is commented out shows its default. Paths are relative to this file. A drawn number is a
+# constant, {uniform: [a, b]}, {log_uniform: [a, b]} or {normal: [mean, sd], min: a, max: b}.
+# For real data, give galaxies {kind: cosmos, path: FOLDER} and kappa {kind: maps, path: FOLDER}.
+"""
+_FILLED_BY_A_PRESET = ("Survey", "Band", "GaussianPsf", "MoffatPsf", "OpticalPsf", "ImagePsf")
+
+
+def commented_recipe(name: str) -> str:
+    """A built-in recipe with every key that it could have, each under its meaning."""
+    text = built_in_recipes()[name]
+    lines = _lines(load_recipe(name), YAML(typ="safe", pure=True).load(text))
+    return "\n".join([text.partition("\n")[0], _PREFACE, *lines, ""])
+
+
+def _lines(section: Settings, written: Mapping[str, Any]) -> Iterator[str]:
+    """A list's `kind` comes first, and without a comment, since it carries the dash."""
+    values = section.as_json()
+    for key, field in sorted(type(section).model_fields.items(), key=lambda item: item[0] != "kind"):
+        yield from (f"# {line}" for line in textwrap.wrap(field.description or "", _WIDTH))
+        value = getattr(section, key)
+        if key not in written:
+            yield f"# {key}: {_flow(_default(key, field.default, values.get(key)))}"
+        elif isinstance(value, Settings) and not isinstance(value, Distribution) and written[key]:
+            yield f"{key}:"
+            yield from (f"  {line}" for line in _lines(value, written[key]))
+        elif key in ("galaxies", "kappa"):
+            yield f"{key}:"
+            for entry, own in zip(value, written[key], strict=True):
+                yield from (f"  {' ' if n else '-'} {line}" for n, line in enumerate(_lines(entry, own)))
+        else:
+            yield f"{key}: {_flow(written[key])}"
+
+
+def _default(key: str, declared: Any, filled_in: Any) -> Any:
+    """As one would write it, where checking fills in much more."""
+    if key == "bands":
+        return [band["name"] for band in filled_in]
+    return declared if isinstance(declared, Mapping) else filled_in
+
+
+def _flow(value: Any) -> str:
+    return re.sub(r'"([A-Za-z_]\w*)"', r"\1", json.dumps(value))
+
+
+def recipe_schema() -> dict[str, Any]:
+    """Takes recipes as people write them. It checks keys, types and ranges, each key on its own."""
+    schema = TypeAdapter(LensRecipe | SurveyRecipe).json_schema()
+    for name, section in schema["$defs"].items():
+        section["additionalProperties"] = False
+        if name in _FILLED_BY_A_PRESET:
+            section.pop("required", None)
+        for declared in section["properties"].values():
+            declared.pop("title", None)
+    psf = schema["$defs"]["Band"]["properties"]["psf"]
+    psf["anyOf"] = psf.pop("oneOf")
+    schema["$defs"]["Distribution"]["type"] = ["number", "object"]
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A lensmill recipe",
+        **_lenient(schema),
+    }
+
+
+def _lenient(node: Any, key: str = "") -> Any:
+    """Lets one item stand for a list of them, a band be named, and a number stand for its text."""
+    if isinstance(node, list):
+        return list(map(_lenient, node))
+    if not isinstance(node, dict):
+        return node
+    node = {name: _lenient(each, name) for name, each in node.items() if name != "discriminator"}
+    about = {name: node[name] for name in ("description", "default") if name in node}
+    if key == "bands":
+        node["items"] = {"anyOf": [{"type": "string"}, node["items"]]}
+    if key in ("galaxies", "kappa", "bands", "sed"):
+        return {**about, "anyOf": [node, node["items"]]}
+    other = {
+        "sample": {"type": "number"},
+        "key": {"type": "integer"},
+        "rotate_by": {"const": 90},
+        "compression_type": {"enum": ["gzip", "zlib", "none"]},
+    }
+    return {**about, "anyOf": [node, other[key]]} if key in other else node

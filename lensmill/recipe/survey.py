@@ -1,0 +1,240 @@
+"""The `survey` section of a recipe, and its cuts."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from lensmill.distributions import Drawn, DrawnNonNegative, DrawnOffset, DrawnPositive, within
+from lensmill.limits import MAX_RAYS
+from lensmill.physics.bands import Band, ImagePsf
+from lensmill.physics.masses.subhalo import Subhalos
+from lensmill.physics.photometry import Template
+from lensmill.recipe.instruments import with_preset
+from lensmill.settings import Location, Natural, NonNegative, Settings, as_written, suggestion, with_synonym
+
+MAX_REDSHIFT = 20
+_MOST_FIELD_GALAXIES = 100_000
+
+Templates = Annotated[
+    list[Template],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(min_length=1),
+]
+Redshift = Annotated[Drawn, AfterValidator(within(0.01, MAX_REDSHIFT))]
+Magnitude = Annotated[Drawn, AfterValidator(within(5, 99))]
+FOREGROUNDS = ("alone", "neighbours", "spiral", "ring")
+LABEL_BLOCK = 1000
+"""In each block of this many examples, and in a last shorter one, the share of negatives is exact."""
+_MAGNITUDE = "AB, in the reference band, before any lensing."
+_SED = "Spectra to choose from, redshifted: elliptical, spiral, late_spiral, irregular, flat."
+
+
+class LightSettings(Settings):
+    """How bright and how large a galaxy is."""
+
+    magnitude: Magnitude
+    magnitude_redshift: float | None = Field(
+        None,
+        ge=0.01,
+        le=MAX_REDSHIFT,
+        description="If set, the magnitude holds here, and dims with distance.",
+    )
+    sed: Templates
+    colours: dict[str, Annotated[Drawn, AfterValidator(within(-20, 20))]] = Field(
+        {}, description="By band: magnitudes added to the spectrum's."
+    )
+    half_light_radius: DrawnPositive
+    radius_unit: Literal["kpc", "arcsec"] = Field("kpc", description="In kpc, the size follows the redshift.")
+
+
+class SourceLight(LightSettings):
+    """The lensed galaxy, whose shape comes from the recipe's `galaxies`."""
+
+    magnitude: Magnitude = as_written({"uniform": (23, 25.5)}, _MAGNITUDE)
+    sed: Templates = Field(["late_spiral", "irregular"], description=_SED)
+    half_light_radius: DrawnPositive = as_written({"log_uniform": (0.8, 2.5)}, "The stamp is scaled to this.")
+    offset: DrawnNonNegative = as_written(
+        {"uniform": (0.03, 0.6)}, "From the caustics' centre, in Einstein radii."
+    )
+    pixels: int = Field(
+        128, ge=8, le=2048, description="Side of the stored `source`, whose pixel is the supersampled one."
+    )
+
+
+class LensLight(LightSettings):
+    """A Sérsic galaxy that follows the mass."""
+
+    magnitude: Magnitude = as_written({"uniform": (19, 21)}, _MAGNITUDE)
+    sed: Templates = Field(["elliptical"], description=_SED)
+    half_light_radius: DrawnPositive = as_written({"log_uniform": (3, 8)}, "Of the circle of equal area.")
+    sersic_index: Annotated[Drawn, AfterValidator(within(0.3, 8))] = as_written(
+        {"uniform": (2.5, 5)}, "4 is de Vaucouleurs's."
+    )
+    angle_offset: Drawn = as_written({"normal": (0, 10)}, "From the mass's major axis, in degrees.")
+    axis_ratio_offset: Drawn = as_written({"normal": (0, 0.07)}, "Added to the mass's, within 0.2 to 1.")
+    centre_offset: DrawnOffset = as_written({"uniform": (0, 0.03)}, "From the mass's centre, in arcseconds.")
+
+
+class FieldGalaxies(Settings):
+    """Unlensed Sérsic galaxies, anywhere in the image."""
+
+    density: float = Field(
+        70, ge=0, le=10_000, description="Per square arcminute, between the two magnitudes."
+    )
+    brightest: float = Field(20, ge=5, description="AB, in the reference band.")
+    faintest: float = Field(26, le=40, description="AB, in the reference band.")
+    slope: float = Field(0.33, gt=0, le=1, description="Their number grows by this many dex a magnitude.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.brightest >= self.faintest:
+            raise ValueError("brightest must be a smaller magnitude than faintest")
+        return self
+
+
+class Background(Settings):
+    """Real sky-subtracted cut-outs at the survey's pixel scale. They bring their own noise."""
+
+    path: Location = Field(
+        description="A file, folder or glob of FITS, NumPy or HDF5 arrays; bands first or last."
+    )
+    key: str | None = Field(None, description="Which array or FITS extension, where a file has several.")
+    zero_point: float | None = Field(
+        None, ge=-50, le=50, description="The AB magnitude of a value of 1; each band's own if unset."
+    )
+
+
+class Negatives(Settings):
+    """Examples without arcs, and the look-alikes that make them hard."""
+
+    share: float = Field(0.5, ge=0, le=1, description="The negatives' share of each split, exactly.")
+    alone: NonNegative = Field(2, description="Weight of a lens galaxy with nothing more.")
+    neighbours: NonNegative = Field(
+        1, description="Weight of one with up to three unlensed galaxies close by."
+    )
+    spiral: NonNegative = Field(1, description="Weight of one with a disk and arms.")
+    ring: NonNegative = Field(1, description="Weight of one with a star-forming ring.")
+    also_in_lenses: bool = Field(
+        True, description="Lenses get look-alikes as often, so that these tell nothing."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not any(getattr(self, name) for name in FOREGROUNDS):
+            raise ValueError(f"one of {', '.join(FOREGROUNDS)} must be above 0")
+        return self
+
+
+class Survey(Settings):
+    """The instrument and the scene."""
+
+    instrument: str | None = Field(None, description="A preset: hst, euclid, lsst, roman or jwst.")
+    bands: list[Band] = Field(
+        min_length=1, max_length=32, description="Names, or keys and values; a preset's own if unset."
+    )
+    every_band: dict[str, Any] | None = Field(
+        None, description="Keys of a band, for all bands.", exclude=True
+    )
+    pixel_scale: float = Field(ge=1e-6, le=3600, description="In arcseconds. A preset has its own.")
+    pixels: int = Field(64, ge=8, description="Side of the image.")
+    supersampling: int = Field(2, ge=1, le=16, description="Rays along each side of a pixel.")
+    psf_pixels: int = Field(21, ge=1, description="Side of the PSF, which is odd.")
+    reference_band: str | None = Field(
+        None, description="The band that magnitudes are in; the first if unset."
+    )
+    z_lens: Redshift = as_written(0.5, "Redshift of the lens.")
+    z_source: Redshift = as_written(1.5, "Redshift of the source. A draw in front of the lens is rejected.")
+    lens_offset: DrawnOffset = as_written(0, "From the image's centre, in arcseconds.")
+    shear: Annotated[Drawn, AfterValidator(within(0, 0.9))] = as_written(
+        {"uniform": (0, 0.08)}, "External, in any direction."
+    )
+    subhalos: Subhalos | None = Field(None, description="Dark substructure; {} for the defaults.")
+    source: SourceLight = as_written({}, "The lensed galaxy.")
+    lens_light: LensLight | None = as_written({}, "The lens galaxy; null for none.")
+    field_galaxies: FieldGalaxies | None = Field(None, description="Unrelated galaxies; {} for the defaults.")
+    background: Background | None = Field(
+        None, description="Real cut-outs in place of the simulated sky: {path: FILE}."
+    )
+    negatives: Negatives | None = Field(None, description="Examples without arcs; {} for the defaults.")
+    store: list[Literal["kappa", "source", "arcs", "mask"]] = Field(
+        [], description="Further arrays for each record: any of kappa, source, arcs, mask."
+    )
+    variance: Literal["expected", "observed"] = Field(
+        "expected", description="From the noiseless scene, which it gives away; or from the noisy one."
+    )
+    arc_flux: float = Field(
+        1, ge=0, le=1e6, description="Multiplies the arcs after the cuts. 0 tests for other cues."
+    )
+
+    @property
+    def band_names(self) -> list[str]:
+        """In the order of the image's last axis."""
+        return [band.name for band in self.bands]
+
+    @property
+    def files(self) -> list[ImagePsf | Background]:
+        """The settings that name files."""
+        named = (self.background, *(band.psf for band in self.bands))
+        return [each for each in named if isinstance(each, ImagePsf | Background)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, values: Any) -> Any:
+        return with_preset(values) if isinstance(values, Mapping) else values
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = self.band_names
+        if len(set(names)) < len(names):
+            raise ValueError(f"bands: {max(names, key=names.count)!r} is listed twice")
+        coloured = [name for light in (self.source, self.lens_light) if light for name in light.colours]
+        for name in {self.reference_band or names[0], *coloured} - set(names):
+            raise ValueError(f"there is no band {name!r}; {suggestion(name, names)}")
+        if self.psf_pixels % 2 == 0:
+            raise ValueError(f"psf_pixels {self.psf_pixels} is even, so the PSF has no centre")
+        if (self.pixels + self.psf_pixels) * self.supersampling > MAX_RAYS:
+            raise ValueError(f"(pixels + psf_pixels) × supersampling must not exceed {MAX_RAYS:,}")
+        area = ((self.pixels + self.psf_pixels) * self.pixel_scale / 60) ** 2
+        if self.field_galaxies and (number := self.field_galaxies.density * area) > _MOST_FIELD_GALAXIES:
+            raise ValueError(
+                f"field_galaxies: {number:,.0f} in one image are too many; is pixel_scale in arcseconds?"
+            )
+        if self.z_source.bounds[1] <= self.z_lens.bounds[0]:
+            raise ValueError("z_source must be above z_lens")
+        if self.negatives and not self.lens_light and (self.negatives.spiral or self.negatives.ring):
+            raise ValueError("negatives: spirals and rings belong to lens_light; set their weights to 0")
+        return self
+
+
+class SurveyCuts(Settings):
+    """What a survey's lens must satisfy. A negative must too, before its arcs are taken away."""
+
+    min_images: Natural = Field(
+        0,
+        description="Reject lenses with fewer images of the source's centre, each magnified by 0.1 or more.",
+    )
+    max_images: Natural | None = Field(None, description="Reject lenses with more such images than this.")
+    min_flux_magnification: NonNegative | None = Field(
+        None, description="Reject lenses whose arcs have less than this many times the source's flux."
+    )
+    min_magnification: NonNegative = Field(0, description="Another name for min_flux_magnification.")
+    min_signal_to_noise: NonNegative = Field(0, description="√Σ arcs² / variance, over all pixels and bands.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _merge_names(cls, values: Any) -> Any:
+        return with_synonym(values, "min_flux_magnification", "min_magnification")
+
+    def failed_by(self, truth: Mapping[str, Any]) -> str | None:
+        """The first cut that a candidate fails, of those that its truth so far decides."""
+        for name in ("min_images", "max_images", "min_magnification", "min_signal_to_noise"):
+            limit = getattr(self, name)
+            side, _, column = name.partition("_")
+            if (
+                limit is not None
+                and column in truth
+                and (truth[column] < limit if side == "min" else truth[column] > limit)
+            ):
+                return name
+        return None

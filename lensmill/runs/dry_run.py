@@ -1,0 +1,145 @@
+"""Trying a recipe on a few parents, so that its mistakes and its cost show before any long work."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from lensmill.caching import MEBIBYTE
+from lensmill.datasets.plan import UNSPLIT
+from lensmill.datasets.shuffle import require_parents
+from lensmill.errors import SelectionError, SettingsError
+from lensmill.inputs.kappa.maps import MapSource
+from lensmill.limits import MAX_COUNT
+from lensmill.physics.framing import Framing
+from lensmill.recipe.schema import Recipe
+from lensmill.records.kinds import Galaxy, KappaMap
+from lensmill.records.slots import Rejection
+from lensmill.records.tfrecord import RecordWriter
+from lensmill.simulation.parents import Parent, ParentSet, parent_id
+from lensmill.simulation.pools import BLOCK, FixedParents
+from lensmill.simulator import Simulator, simulator_with
+
+SAMPLED_PARENTS = 32
+_SAMPLED_LENSES = 500
+_SAMPLING_SECONDS = 10
+_TIMED_PARENTS = 8
+_FEW, _MANY = 2, 64
+_CHECKED_MAP_BYTES = 256 * MEBIBYTE
+
+
+def try_recipe(sets: Sequence[ParentSet]) -> None:
+    """Raises what the job would: for a bad map, too few parents, or cuts that nothing passes.
+
+    Only when a few parents give no lens are more of them drawn.
+    """
+    for parents in sets:
+        _check_small_map_set(parents)
+    recipe = sets[0].recipe
+    with contextlib.suppress(SelectionError):
+        if _makes_an_example(sets, _FEW, max_attempts=100):
+            return
+    _makes_an_example(sets, _MANY, max(recipe.max_attempts, 1000))
+
+
+def _makes_an_example(sets: Sequence[ParentSet], size: int, max_attempts: int) -> bool:
+    parents = first_parents(sets, size)
+    return bool(parents and trial_simulator(sets[0].recipe, parents, max_attempts=max_attempts).example(0))
+
+
+def trial_simulator(recipe: Recipe, parents: FixedParents, **changes: Any) -> Simulator:
+    """A simulator of all a recipe's examples as one split, from a few parents."""
+    return simulator_with(recipe.model_copy(update={"splits": None, **changes}), None, parents)
+
+
+def first_parents(sets: Sequence[ParentSet], size: int, pool_sized: bool = False) -> FixedParents | None:
+    """The first `size` parents of each set. None if the stamps of a set were all dropped.
+
+    If `pool_sized`, copies stand in for the other parents, so that work on them is not found in a cache.
+    """
+    found = {}
+    for parents in sets:
+        if not (sample := _sample(parents, size)):
+            return None
+        copies = max(min(size_of(parents), 8 * BLOCK) // len(sample), 1) if pool_sized else 1
+        found[parents.name] = [replace(each) for each in sample * copies]
+    return FixedParents(found)
+
+
+def size_of(parents: ParentSet) -> int:
+    """How many records a set has, reading through it if nothing says."""
+    return parents.source.plan(examples_per_shard=MAX_COUNT).counts[UNSPLIT] or 0
+
+
+def _sample(parents: ParentSet, size: int) -> list[Parent]:
+    wanted = max(size, len(parents.shares))
+    elements = parents.source.sample(wanted)
+    sample = [each for each in elements if isinstance(each, Galaxy | KappaMap)]
+    if len(elements) < wanted:
+        rejected = Counter(each.reason for each in elements if isinstance(each, Rejection))
+        require_parents(parents.name, len(set(map(parent_id, sample))), len(parents.shares), rejected)
+    for parent in sample:
+        _check_crop(parents, parent)
+    return sample
+
+
+def _check_crop(parents: ParentSet, parent: Parent) -> None:
+    try:
+        Framing(crop=cast(Any, parents.settings).crop).apply(
+            parent.image if isinstance(parent, Galaxy) else parent.kappa
+        )
+    except SettingsError as error:
+        raise SettingsError(f"{parents.name}.{error}") from None
+
+
+def _check_small_map_set(parents: ParentSet) -> None:
+    source = parents.source
+    if not isinstance(source, MapSource):
+        return
+    if sum(4 * file.maps * file.pixels**2 for file in source.files) <= _CHECKED_MAP_BYTES:
+        halos = {kappa.kappa_id for kappa in source.make(range(source.count()))}
+        require_parents(parents.name, len(halos), len(parents.shares), source.excluded())
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For the whole run, but for `sampled` and `rejected`, which count the sample."""
+
+    sampled: int
+    rejected: Counter[str]
+    lens_bytes: float
+    lens_seconds: float
+    pool_bytes: float
+    pool_seconds: float
+
+
+def estimate(sets: Sequence[ParentSet]) -> Estimate:
+    """Renders and compresses a sample on one core, and scales its CPU time and size up. Writes nothing."""
+    recipe = sets[0].recipe
+    # Parents of a large pool are seldom drawn twice in a row, so nothing cached may flatter the sample.
+    if not (parents := first_parents(sets, SAMPLED_PARENTS, pool_sized=True)):
+        raise SettingsError(f"signal_pixels drops each of the first {SAMPLED_PARENTS} galaxies of a set")
+    simulator = trial_simulator(recipe, parents)
+    simulator.example(0)  # Loads the compiled kernels.
+    sizes: list[int] = []
+    writer = RecordWriter(lambda data: sizes.append(len(data)), recipe.compression_type)
+    sampled, rejected, start = 0, Counter[str](), time.thread_time()
+    while sampled < min(_SAMPLED_LENSES, recipe.count) and time.thread_time() - start < _SAMPLING_SECONDS:
+        example = simulator.example(sampled)
+        writer.add(example.record.to_bytes())
+        sampled, rejected = sampled + 1, rejected + example.rejected
+    writer.finish()
+    scale = recipe.count / sampled
+    seconds = (time.thread_time() - start) * scale
+    pool_bytes, pool_seconds = map(sum, zip(*map(_pool_cost, sets), strict=True))
+    return Estimate(sampled, rejected, sum(sizes) * scale, seconds, pool_bytes, pool_seconds)
+
+
+def _pool_cost(parents: ParentSet) -> tuple[float, float]:
+    start = time.process_time()
+    sample = parents.source.sample(_TIMED_PARENTS)
+    scale = size_of(parents) / len(sample)
+    size = sum(len(each.to_bytes()) for each in sample if not isinstance(each, Rejection))
+    return size * scale, (time.process_time() - start) * scale

@@ -1,0 +1,84 @@
+"""A recipe's examples as the elements of a dataset, drawn from prepared pools."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from lensmill.datasets.manifest import fingerprint
+from lensmill.datasets.plan import Plan, Task
+from lensmill.datasets.sources import Source
+from lensmill.errors import InputError
+from lensmill.inputs.cutouts import cutout_files
+from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
+from lensmill.recipe.survey import LABEL_BLOCK
+from lensmill.records.kinds import Lens
+from lensmill.records.record import Record
+from lensmill.records.survey import SurveyImage
+from lensmill.simulation.parents import inputs_of, parent_sets
+from lensmill.simulation.pools import PoolFolder
+from lensmill.simulator import Simulator, simulator_with
+
+_BATCH_PIXELS = 2**18
+_SURVEY_PIXELS = 256
+
+
+class ExampleProducer(Source):
+    """Gives each task the examples of a `Simulator`, each with its slot and its truth."""
+
+    def __init__(self, recipe: Recipe, pools: str) -> None:
+        self.kind = SurveyImage if isinstance(recipe, SurveyRecipe) else Lens
+        self.recipe = recipe
+        self._pools = PoolFolder(recipe, pools)
+
+    def inputs(self) -> Mapping[str, str]:
+        inputs = inputs_of(parent_sets(self.recipe))
+        return inputs | {
+            path: inputs.get(path, "") + found for path, found in self.rendering_inputs().items()
+        }
+
+    def rendering_inputs(self) -> Mapping[str, str]:
+        """Those inputs that are not in the pools."""
+        return {path: fingerprint(cutout_files(path)) for path in rendering_paths(self.recipe)}
+
+    def paths(self) -> Sequence[str]:
+        return [entry.path for path in rendering_paths(self.recipe) for entry in cutout_files(path)]
+
+    def counts(self) -> Mapping[str, int | None]:
+        return self.recipe.counts
+
+    def plan(self, examples_per_shard: int | None) -> Plan:
+        recipe = self.recipe
+        return replace(
+            super().plan(examples_per_shard),
+            compression_type=recipe.compression_type,
+            may_rise=("count", "max_attempts"),
+            grain=LABEL_BLOCK if isinstance(recipe, SurveyRecipe) and recipe.survey.negatives else 1,
+        )
+
+    def tasks(self, plan: Plan) -> Iterable[Task]:
+        """Raises if a pool was made before its input changed."""
+        for pool in self._pools.open(next(iter(plan.counts))).values():
+            for path, found in pool.inputs.items():
+                if found not in plan.inputs.get(path, ""):
+                    raise InputError(
+                        f"{path} has changed since {self._pools.root} was made; prepare the pools again"
+                    )
+        return super().tasks(plan)
+
+    def elements(self, plan: Plan, task: Task) -> Iterator[Record]:
+        recipe, simulator = self.recipe, self.simulator(task.split)
+        # Rendering a few lenses before any is written keeps the code of each phase in the CPU's caches.
+        pixels = recipe.observation.lens_pixels if isinstance(recipe, LensRecipe) else _SURVEY_PIXELS
+        step = min(max(_BATCH_PIXELS // pixels**2, 1), 16)
+        for numbers in (task.numbers[start : start + step] for start in range(0, len(task.numbers), step)):
+            for number, example in zip(numbers, list(map(simulator.example, numbers)), strict=True):
+                slot = plan.slot(task.split, number, tuple(example.rejected.items()), example.truth)
+                yield example.record.with_slot(slot)
+
+    def simulator(self, split: str) -> Simulator:
+        """The simulator of a split, on these pools."""
+        return simulator_with(self.recipe, split, self._pools)
+
+
+def rendering_paths(recipe: Recipe) -> list[str]:
+    """The paths of PSFs and backgrounds."""
+    return [each.path for each in recipe.survey.files] if isinstance(recipe, SurveyRecipe) else []

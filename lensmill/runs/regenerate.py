@@ -1,0 +1,86 @@
+"""Making one example of a dataset again, from its manifest alone."""
+
+import operator
+from functools import lru_cache
+
+from lensmill import storage
+from lensmill.datasets.manifest import MANIFEST, Manifest
+from lensmill.datasets.reader import files_of
+from lensmill.errors import InputError, SettingsError
+from lensmill.recipe.loading import load_recipe
+from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
+from lensmill.records.record import Record
+from lensmill.runs.examples import ExampleProducer
+from lensmill.simulation.parents import parent_sets
+from lensmill.simulation.pools import POOLS, pools_are_ready
+from lensmill.simulator import Simulator
+from lensmill.storage.paths import PathLike
+from lensmill.version import MODEL_VERSION
+
+
+def regenerate(dataset: PathLike, index: int) -> Record:
+    """Renders the example whose `example id` is `index` again, without reading the shards.
+
+    `dataset` is one split of a run. If the run's `_pools` are gone, the first call prepares the parents
+    again in a temporary folder, from inputs that must not have changed. Where it cannot be drawn again
+    the stored record is returned: see `why_not_drawn`.
+    """
+    folder = storage.absolute(dataset)
+    if not (entry := storage.stat(storage.join(folder, MANIFEST))):
+        raise InputError(
+            f"{folder}: has no {MANIFEST}; name a finished split, such as {storage.join(folder, 'train')}"
+        )
+    manifest, recipe, simulator = _opened(entry)
+    count = recipe.counts.get(manifest.split, 0)
+    if not 0 <= operator.index(index) < count:
+        raise SettingsError(f"index: {folder} has the examples 0 to {count - 1}, not {index}")
+    if simulator is not None:
+        return simulator[index]
+    size = recipe.examples_per_shard
+    files = list(files_of(folder, manifest))[: index // size + 1]
+    for record in (record for file in reversed(files) for record in file.parsed()):
+        if getattr(record, "example_id", None) == index:
+            return record
+    raise InputError(f"{folder} does not hold example {index}, and {why_not_drawn(folder, manifest, recipe)}")
+
+
+def why_not_drawn(folder: str, manifest: Manifest, recipe: Recipe) -> str | None:
+    """Why a split's examples are not drawn again, if they are not."""
+    if manifest.model_version != MODEL_VERSION:
+        return f"it is of model {manifest.model_version}, while this lensmill draws model {MODEL_VERSION}"
+    sets = parent_sets(recipe)
+    if any(each.settings.kind == "vae" for each in sets) and not pools_are_ready(
+        pools_of(folder, manifest), sets
+    ):
+        return "its pools are gone, and a VAE that a manifest names is never loaded, since it can hold code"
+    return None
+
+
+@lru_cache(maxsize=8)
+def _opened(entry: storage.Entry) -> tuple[Manifest, Recipe, Simulator | None]:
+    manifest = Manifest.read(entry.path)
+    assert manifest
+    if not (recipe := recipe_of(manifest)):
+        raise InputError(f"{entry.path}: holds no recipe, so the dataset was not made by `run` or `simulate`")
+    folder = storage.parent_of(entry.path)
+    if why_not_drawn(folder, manifest, recipe):
+        return manifest, recipe, None
+    producer = ExampleProducer(recipe, pools := pools_of(folder, manifest))
+    has_pools = pools_are_ready(pools, parent_sets(recipe))
+    for path, fingerprint in (producer.rendering_inputs() if has_pools else producer.inputs()).items():
+        if fingerprint not in manifest.inputs.get(path, ""):
+            raise InputError(f"{path} has changed since {folder} was made")
+    split = manifest.split
+    return manifest, recipe, producer.simulator(split) if has_pools else Simulator(recipe, split=split)
+
+
+def recipe_of(manifest: Manifest) -> Recipe | None:
+    """The recipe that made a dataset, if one did."""
+    known = {*LensRecipe.model_fields, *SurveyRecipe.model_fields}
+    values = {key: value for key, value in manifest.settings.items() if key in known}
+    return load_recipe(values) if {"galaxies", "kappa", "max_attempts"} <= values.keys() else None
+
+
+def pools_of(folder: str, manifest: Manifest) -> str:
+    """Where the run that wrote a split keeps its pools."""
+    return storage.join(storage.parent_of(folder) if manifest.split else folder, POOLS)

@@ -1,0 +1,27 @@
+"""The parts that a `Scene` is made of, for those who change one. The names in `__all__` are public."""
+
+from lensmill.physics.framing import Framing
+from lensmill.physics.lights import FramedStamp, Ring, Sersic, Spiral, Stamp
+from lensmill.physics.masses.convergence_map import ConvergenceMap
+from lensmill.physics.masses.power_law import PowerLaw
+from lensmill.physics.masses.pseudo_jaffe import PseudoJaffe
+from lensmill.physics.masses.shear import Shear
+from lensmill.physics.masses.subhalo import Subhalo
+from lensmill.simulation.scene import Cutout, IdealisedConditions, SurveyConditions
+
+__all__ = [
+    "ConvergenceMap",
+    "Cutout",
+    "FramedStamp",
+    "Framing",
+    "IdealisedConditions",
+    "PowerLaw",
+    "PseudoJaffe",
+    "Ring",
+    "Sersic",
+    "Shear",
+    "Spiral",
+    "Stamp",
+    "Subhalo",
+    "SurveyConditions",
+]

@@ -1,0 +1,192 @@
+"""A survey's camera: from light on the grid to electrons in pixels, through the PSF, the sky and the noise."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lensmill import seeds
+from lensmill.arrays import Image, Orientation
+from lensmill.datasets.splits import apportion
+from lensmill.errors import InputError, SettingsError
+from lensmill.inputs.cutouts import Cutouts
+from lensmill.physics.bands import Band, ImagePsf, OpticalPsf
+from lensmill.physics.grid import Grid
+from lensmill.physics.noise import add_noise, shot_noise
+from lensmill.physics.photometry import PerBand
+from lensmill.physics.psf import BandPsf, PsfKernel
+from lensmill.recipe.survey import Survey
+from lensmill.simulation.scene import Cutout, SurveyConditions
+
+_FWHM_STEP = math.log(1.01)
+_SIGMAS_PER_DEVIATION = 1.4826
+"""For a normal law's median absolute deviation."""
+_DEEPEST = 100
+"""Standard deviations below the sky. A pixel deeper than this holds a mark, such as -99, and no light."""
+
+
+class Exposure(NamedTuple):
+    """One scene's conditions as pixels. Arrays have bands first; light is in electrons a second."""
+
+    psfs: Sequence[PsfKernel]
+    variance: Image
+    """Of an empty pixel."""
+    sky: Image
+    """The sky and dark current, whose mean is subtracted."""
+    cutout: Image | None
+
+
+class Camera:
+    """Observes the scenes of one split. The background's cut-outs are dealt to the splits `shares`."""
+
+    def __init__(
+        self, survey: Survey, grid: Grid, seed: int, shares: Mapping[str, float], split: str
+    ) -> None:
+        self._survey = survey
+        self._grid = grid
+        self._psfs = {band.name: BandPsf(band, grid) for band in survey.bands}
+        self._psf_images = {
+            band.name: Cutouts(band.psf.path, band.psf.key, bands=1)
+            for band in survey.bands
+            if isinstance(band.psf, ImagePsf)
+        }
+        bands, scale = survey.bands, survey.pixel_scale
+        detector_pixels = _column([(scale / (band.detector_pixel_scale or scale)) ** 2 for band in bands])
+        self._seconds = _column([band.exposure * band.exposures for band in bands])
+        self._dark = _column([band.dark_current for band in bands]) * detector_pixels
+        self._read_variance = (
+            _column([band.exposures * band.read_noise**2 for band in bands]) * detector_pixels
+        )
+        if background := survey.background:
+            self._cutouts = Cutouts(background.path, background.key, len(bands), survey.pixels)
+            if len(self._cutouts) < len(shares):
+                raise InputError(f"{background.path}: fewer cut-outs than splits; set `split_by: example`")
+            self._own_cutouts = _dealt(len(self._cutouts), seed, tuple(shares.items()), split)
+            own = background.zero_point
+            self._gains = _column(
+                [1 if own is None else 10 ** (0.4 * (band.zero_point - own)) for band in bands]
+            )
+
+    def draw_conditions(self, rng: np.random.Generator) -> SurveyConditions:
+        """Each band's PSF, and either its sky or one of the split's own cut-outs."""
+        survey, psf_fwhm, psf_image = self._survey, {}, {}
+        for band in survey.bands:
+            if isinstance(band.psf, ImagePsf):
+                psf_image[band.name] = seeds.below(len(self._psf_images[band.name]), rng)
+            elif not isinstance(band.psf, OpticalPsf):
+                steps, (low, high) = math.log(band.psf.fwhm.draw(rng)) / _FWHM_STEP, band.psf.fwhm.bounds
+                psf_fwhm[band.name] = min(max(math.exp(round(steps) * _FWHM_STEP), low), high)
+        if not survey.background:
+            sky = {band.name: band.sky.draw(rng) for band in survey.bands}
+            return SurveyConditions(psf_fwhm=psf_fwhm, psf_image=psf_image, sky=sky)
+        number = int(self._own_cutouts[seeds.below(len(self._own_cutouts), rng)])
+        mirrored, quarter_turns = divmod(seeds.below(8, rng), 4)
+        cutout = Cutout(number, quarter_turns, bool(mirrored))
+        return SurveyConditions(psf_fwhm=psf_fwhm, psf_image=psf_image, background=cutout)
+
+    def exposure(self, conditions: SurveyConditions) -> Exposure | None:
+        """None if the cut-out has a missing pixel: one that is not finite, or far below the sky."""
+        survey = self._survey
+        try:
+            psfs = [self._psf(band, conditions) for band in survey.bands]
+            if not conditions.background:
+                glow = [10 ** (0.4 * (band.zero_point - conditions.sky[band.name])) for band in survey.bands]
+                sky: Any = _column(glow) * survey.pixel_scale**2 + self._dark
+                return Exposure(psfs, sky / self._seconds + self._read_variance / self._seconds**2, sky, None)
+        except KeyError as band:
+            raise SettingsError(
+                f"the scene's conditions lack the PSF or the sky of the band {band}"
+            ) from None
+        cutout = self._cutout(conditions.background)
+        if not np.isfinite(cutout).all():
+            return None
+        spread = _column([_noise_of(plane) for plane in cutout])
+        variance = np.maximum(spread**2, 1 / self._seconds**2)
+        if (cutout < np.median(cutout, axis=(1, 2), keepdims=True) - _DEEPEST * np.sqrt(variance)).any():
+            return None
+        return Exposure(psfs, variance, np.zeros_like(spread), cutout)
+
+    def significance(self, arcs: Image, variance: Image) -> Image:
+        """arcs² / variance in each pixel. Even under a noiseless sky, the arcs have their own noise."""
+        least = np.maximum(np.abs(arcs) / self._seconds, np.finfo(np.float32).tiny)
+        return np.asarray(arcs**2 / np.maximum(variance, least))
+
+    def blurred(self, subpixels: Image, exposure: Exposure, rates: PerBand | None = None) -> Image:
+        """The pixels of a plane for each band; or, with `rates`, of one plane times each band's rate."""
+        from scipy import fft
+
+        spectra = fft.rfft2(subpixels)
+        image = np.array(
+            [
+                each.observe(spectra[n] if rates is None else spectra, self._grid)
+                for n, each in enumerate(exposure.psfs)
+            ]
+        )
+        return image if rates is None else image * _column(rates.tolist())
+
+    def variance(self, light: Image, exposure: Exposure) -> Image:
+        """Of each pixel that holds some light. A cut-out's own objects count too, where they stand out."""
+        if exposure.cutout is not None:
+            light = light + np.where(exposure.cutout**2 > 9 * exposure.variance, exposure.cutout, 0)
+        return np.asarray(exposure.variance + np.maximum(light, 0) / self._seconds, np.float32)
+
+    def exposed(self, light: Image, exposure: Exposure, rng: np.random.Generator) -> Image:
+        """The sky-subtracted image. A cut-out brings the sky's and the detector's noise with it."""
+        expected = (np.maximum(light, 0) + exposure.sky.astype(float)) * self._seconds
+        image = shot_noise(expected, rng)
+        if exposure.cutout is not None:
+            return light + image / self._seconds + exposure.cutout
+        for plane, variance in zip(image, self._read_variance.ravel().tolist(), strict=True):
+            add_noise(plane, variance**0.5, rng)
+        return light + image / self._seconds
+
+    def is_countable(self, light: Image, exposure: Exposure) -> bool:
+        """Whether every pixel's electrons are finite, and few enough to draw."""
+        return bool(
+            ((np.abs(light).max(axis=(1, 2), keepdims=True) + exposure.sky) < 1e18 / self._seconds).all()
+        )
+
+    def _psf(self, band: Band, conditions: SurveyConditions) -> PsfKernel:
+        kernels = self._psfs[band.name]
+        if isinstance(band.psf, OpticalPsf):
+            return kernels.optical(band.psf)
+        if isinstance(band.psf, ImagePsf):
+            (image,), where = self._psf_images[band.name].image(conditions.psf_image[band.name])
+            return kernels.from_image(band.psf, image, where)
+        return kernels.analytic(band.psf, conditions.psf_fwhm[band.name])
+
+    def _cutout(self, cutout: Cutout) -> Image:
+        if not (self._survey.background and 0 <= cutout.number < len(self._cutouts)):
+            raise SettingsError(f"the recipe has no background cut-out number {cutout.number}")
+        planes, pixels = self._cutouts.image(cutout.number)[0], self._grid.pixels
+        top, left = ((side - pixels) // 2 for side in planes.shape[1:])
+        turn = Orientation.of(cutout.quarter_turns, cutout.mirrored).apply
+        return (
+            np.array([turn(plane[top : top + pixels, left : left + pixels]) for plane in planes])
+            * self._gains
+        )
+
+
+def _noise_of(plane: Image) -> float:
+    """The standard deviation of a cut-out's sky. Runs of zeros are padding or masks, and do not count."""
+    if (is_zero := plane == 0).any():
+        from scipy import ndimage
+
+        is_padding = ndimage.binary_opening(is_zero, np.ones((3, 3), bool))
+        plane = plane if is_padding.all() else plane[~is_padding]
+    return _SIGMAS_PER_DEVIATION * float(np.median(np.abs(plane - np.median(plane))))
+
+
+def _column(values: Sequence[float]) -> Image:
+    return np.array(values, np.float32)[:, None, None]
+
+
+@lru_cache(maxsize=8)
+def _dealt(count: int, seed: int, shares: tuple[tuple[str, float], ...], split: str) -> NDArray[np.int64]:
+    """A split's own cut-outs; all of them for one that is not among the shares."""
+    sizes = apportion(count, dict(shares), at_least_one=True)
+    order = seeds.generator(seed, "background").permutation(count)
+    return dict(zip(sizes, np.split(order, np.cumsum(list(sizes.values()))), strict=False)).get(split, order)

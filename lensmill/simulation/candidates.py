@@ -1,0 +1,185 @@
+"""From random streams to an example: draw, render and observe a candidate, with cheap cuts between the steps."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, NamedTuple, cast
+
+import numpy as np
+
+from lensmill.errors import InputError, SelectionError, SettingsError
+from lensmill.physics.lights import Stamp
+from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
+from lensmill.recipe.survey import SurveyCuts
+from lensmill.records.record import Record
+from lensmill.records.slots import Truth
+from lensmill.simulation import selection
+from lensmill.simulation.idealised_renderer import IdealisedRenderer
+from lensmill.simulation.pools import ParentSampler
+from lensmill.simulation.populations import IdealisedPopulation, SurveyPopulation
+from lensmill.simulation.scene import Scene
+from lensmill.simulation.streams import Streams
+from lensmill.simulation.survey_renderer import SurveyRenderer
+
+_LEAST_RADIUS = 0.5
+"""In arcseconds: stands in for the Einstein radius of a mass that has none."""
+Accepted = tuple[Scene, Record, Truth]
+
+
+class Example(NamedTuple):
+    """One example: its scene, its record, its row of the truth, and the candidates rejected before it."""
+
+    scene: Scene
+    record: Record
+    truth: Truth
+    rejected: Counter[str]
+    """How many, by the reason."""
+
+
+class Candidates(ABC):
+    """Makes the examples of one split."""
+
+    reasons: ClassVar[tuple[str, ...]]
+    """The reasons for rejection, in the order that they are tested."""
+
+    def __init__(self, seed: int, split: str) -> None:
+        self._seed = seed
+        self._split = split
+
+    @staticmethod
+    def of(
+        recipe: Recipe, split: str, samplers: Mapping[str, ParentSampler], maps_as_stored: bool = False
+    ) -> "Candidates":
+        """Those of a recipe's kind. `samplers` has the name of each set that has parents.
+
+        A survey moves its maps to each lens's redshifts, unless `maps_as_stored`.
+        """
+        if isinstance(recipe, LensRecipe):
+            return IdealisedCandidates(recipe, split, samplers)
+        return SurveyCandidates(cast(SurveyRecipe, recipe), split, samplers, maps_as_stored)
+
+    def example(self, index: int, max_attempts: int) -> Example:
+        """The first candidate for the example `index` that passes the cuts."""
+        rejected: Counter[str] = Counter()
+        for attempt in range(max_attempts):
+            outcome = self._candidate(Streams(self._seed, self._split, index, attempt))
+            if not isinstance(outcome, str):
+                return Example(*outcome, rejected)
+            rejected[outcome] += 1
+        tally = ", ".join(f"{count} failed {reason}" for reason, count in rejected.most_common())
+        # Whatever reached the last of these cuts failed it, so relaxing only an earlier one may not help.
+        blocking = max(rejected, key=self.reasons.index)
+        remedy = (
+            f"Relax {blocking}" if blocking.startswith(("min_", "max_", "edge_")) else f"Look into {blocking}"
+        )
+        where = f" for lens {index} of {self._split}" if self._split else ""
+        raise SelectionError(
+            f"selection: none of {max_attempts} candidates{where} passed the cuts: {tally}. "
+            f"{remedy}, or raise max_attempts if passing is merely rare"
+        )
+
+    @abstractmethod
+    def _candidate(self, streams: Streams) -> Accepted | str:
+        """A candidate that passes the cuts, or the reason why this one is rejected."""
+
+
+class IdealisedCandidates(Candidates):
+    """Makes `Lens` records."""
+
+    reasons = selection.IDEALISED_REASONS
+
+    def __init__(self, recipe: LensRecipe, split: str, samplers: Mapping[str, ParentSampler]) -> None:
+        super().__init__(recipe.seed, split)
+        self._population = IdealisedPopulation(recipe, samplers)
+        self._renderer = IdealisedRenderer(recipe)
+        self._cuts = recipe.selection
+
+    def _candidate(self, streams: Streams) -> Accepted | str:
+        renderer, cuts = self._renderer, self._cuts
+        scene = self._population.draw(streams)
+        with _naming_parents(scene):
+            planes = renderer.planes(scene)
+        if cuts and (reason := selection.reason_in_planes(planes.source, planes.kappa, cuts)):
+            return reason
+        seen = renderer.image(scene, planes, noise := streams["noise"])
+        if not np.isfinite(
+            seen.alpha[:, 0, 0]
+        ).all():  # An overflow anywhere reaches every pixel of a transform.
+            return selection.NOT_FINITE
+        if cuts and (reason := selection.reason_in_image(seen.image, seen.area_magnification, cuts)):
+            return reason
+        return scene, *renderer.record(scene, planes, seen, noise)
+
+
+class SurveyCandidates(Candidates):
+    """Makes `SurveyImage` records. A negative is a lens that passed the cuts, without its source."""
+
+    reasons = selection.SURVEY_REASONS
+
+    def __init__(
+        self, recipe: SurveyRecipe, split: str, samplers: Mapping[str, ParentSampler], maps_as_stored: bool
+    ) -> None:
+        super().__init__(recipe.seed, split)
+        self._population = SurveyPopulation(recipe, split, samplers, maps_as_stored)
+        self._renderer = SurveyRenderer(recipe, split)
+        self._cuts = recipe.selection or SurveyCuts.parse({})
+
+    def _candidate(self, streams: Streams) -> Accepted | str:
+        population, renderer, cuts = self._population, self._renderer, self._cuts
+
+        # The source is placed by the smooth mass alone, so that subhalos do not move it.
+        if not (scene := population.draw_lens(streams)):
+            return "z_source"
+        with _naming_parents(scene):
+            smooth = renderer.deflect(scene)
+        radius = smooth.einstein_radius or scene.masses[0].truth(scene.planes).get("theta_e", _LEAST_RADIUS)
+        scene = population.add_source(scene, smooth.caustics, radius, streams)
+        source = cast(Stamp, scene.sources[0])
+        if not source.cleaned.reach:
+            return "blank_stamp"
+        scene = population.add_subhalos(scene, streams)
+        deflection = renderer.deflect(scene, smooth)
+        measured: Truth = {"images": renderer.count_images(scene, deflection)}
+        if reason := cuts.failed_by(measured):
+            return reason
+
+        if not renderer.fits(source):
+            return "source_too_large"
+        arcs = renderer.trace(scene, deflection)
+        measured["magnification"] = arcs[0].magnification
+        if reason := cuts.failed_by(measured):
+            return reason
+
+        conditions = renderer.camera.draw_conditions(streams["conditions"])
+        if not (exposure := renderer.camera.exposure(conditions)):
+            return "background_not_finite"
+        arc_light = renderer.arc_light(arcs, exposure)
+        if (
+            cuts.min_signal_to_noise
+            and renderer.signal_to_noise(arc_light, exposure.variance) < cuts.min_signal_to_noise
+        ):
+            return "min_signal_to_noise"  # Other light can only add noise.
+        scene = population.add_foreground(scene, conditions, radius, arcs[0].magnification, streams)
+        light = renderer.foreground(scene, exposure)
+        if not renderer.is_countable(light, arc_light, exposure):
+            return selection.NOT_FINITE
+        variance = renderer.camera.variance(light + arc_light, exposure)
+        measured["signal_to_noise"] = renderer.signal_to_noise(arc_light, variance)
+        if reason := cuts.failed_by(measured):
+            return reason
+
+        scene = scene.without_sources() if population.is_negative(streams.index) else scene
+        return scene, *renderer.record(
+            scene, deflection, arcs, light, arc_light, exposure, measured, streams["noise"]
+        )
+
+
+@contextlib.contextmanager
+def _naming_parents(scene: Scene) -> Iterator[None]:
+    """Adds the set and the id of the scene's map to any complaint about it."""
+    try:
+        yield
+    except (InputError, SettingsError) as error:
+        row = scene.truth()
+        raise type(error)(f"kappa[{row['kappa_set']}], parent {row.get('kappa_id')}: {error}") from None

@@ -1,0 +1,171 @@
+"""Drawing the lights of a survey's scene that are not lensed: the lens galaxy, contaminants, field galaxies."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, cast
+
+from numpy.random import Generator
+
+from lensmill.physics.cosmology import Plane
+from lensmill.physics.grid import Ellipse
+from lensmill.physics.lights import Light, Ring, Sersic, Spiral, Stamp
+from lensmill.physics.photometry import Photometry, Template
+from lensmill.recipe.survey import FOREGROUNDS, FieldGalaxies, LensLight, LightSettings, Survey
+from lensmill.records.slots import Truth
+from lensmill.seeds import below, choose, draw_direction
+from lensmill.simulation.scene import Scene
+from lensmill.simulation.streams import Streams
+
+_FIELD_TEMPLATES: tuple[Template, ...] = (
+    "elliptical",
+    "spiral",
+    "late_spiral",
+    "late_spiral",
+    "irregular",
+    "irregular",
+)
+_FIELD_COLUMNS = ("x", "y", "magnitude", "z", "radius", "sersic_index", "axis_ratio", "angle", "sed")
+
+
+def draw_light(
+    role: str, light: LightSettings, plane: Plane, photometry: Photometry, rng: Generator, notes: Truth
+) -> tuple[dict[str, float], float]:
+    """A galaxy's magnitude in each band, and its half-light radius in arcseconds."""
+    radius = light.half_light_radius.draw(rng) / (plane.kpc_per_arcsec if light.radius_unit == "kpc" else 1)
+    notes[f"{role}_drawn_magnitude"] = magnitude = light.magnitude.draw(rng)
+    notes[f"{role}_sed"] = template = light.sed[below(len(light.sed), rng)]
+    if light.magnitude_redshift:
+        magnitude += photometry.dimming(template, Plane.at(light.magnitude_redshift, plane.cosmology), plane)
+    magnitudes = photometry.magnitudes(magnitude, template, plane.z)
+    for band, colour in light.colours.items():
+        notes[f"{role}_colour_{band}"] = offset = colour.draw(rng)
+        magnitudes[band] += offset
+    return magnitudes, radius
+
+
+class Foreground:
+    """Draws a survey's unlensed lights."""
+
+    def __init__(self, survey: Survey, photometry: Photometry) -> None:
+        self._survey = survey
+        self._photometry = photometry
+        self._weights = list(
+            accumulate(getattr(survey.negatives, name, name == "alone") for name in FOREGROUNDS)
+        )
+
+    def draw(
+        self,
+        scene: Scene,
+        einstein_radius: float,
+        magnification: float,
+        is_negative: bool,
+        draw_stamp: Callable[[Generator], tuple[int, Stamp]],
+        streams: Streams,
+        notes: Truth,
+    ) -> Iterator[Light]:
+        """The lights for a scene that has its source. `draw_stamp` gives a galaxy, and the position of its set."""
+        survey, mass, rng = self._survey, scene.masses[0].shape(scene.planes), streams["contaminants"]
+        kind = FOREGROUNDS[choose(self._weights, rng)]
+        if not (is_negative or (survey.negatives and survey.negatives.also_in_lenses)):
+            kind = "alone"
+        notes["foreground"] = kind
+        if survey.lens_light:
+            galaxy = self._lens_galaxy(
+                survey.lens_light, mass, scene.planes.lens, streams["lens_light"], notes
+            )
+            if kind in ("spiral", "ring"):
+                yield from self._with_young_stars(galaxy, kind, einstein_radius, scene.z_lens, rng, notes)
+            else:
+                yield galaxy
+        if kind == "neighbours":
+            brightening = 2.5 * math.log10(max(magnification, 1))
+            like = {band: m - brightening for band, m in cast(Light, scene.sources[0]).magnitudes.items()}
+            yield from _neighbours(draw_stamp, mass.centre, einstein_radius, like, rng, notes)
+        if survey.field_galaxies:
+            yield from self._field_galaxies(survey.field_galaxies, streams["field_galaxies"], notes)
+
+    def _lens_galaxy(
+        self, light: LensLight, mass: Ellipse, plane: Plane, rng: Generator, notes: Truth
+    ) -> Sersic:
+        magnitudes, radius = draw_light("lens", light, plane, self._photometry, rng, notes)
+        centre = mass.centre + light.centre_offset.draw(rng) * draw_direction(rng)
+        return Sersic(
+            x=centre.real,
+            y=centre.imag,
+            axis_ratio=min(max(mass.axis_ratio + light.axis_ratio_offset.draw(rng), 0.2), 1),
+            angle=(mass.angle + light.angle_offset.draw(rng)) % 180,
+            index=light.sersic_index.draw(rng),
+            radius=radius,
+            magnitudes=magnitudes,
+        )
+
+    def _with_young_stars(
+        self, galaxy: Sersic, kind: str, einstein_radius: float, z: float, rng: Generator, notes: Truth
+    ) -> tuple[Sersic, Light]:
+        """A bulge, and a disk or ring. That takes a share of the reference band's flux, so the magnitude holds."""
+        is_spiral = kind == "spiral"
+        share = rng.uniform(0.55, 0.85) if is_spiral else rng.uniform(0.15, 0.45)
+        notes.update(disk_share=share, lens_radius=galaxy.radius)
+        old = self._photometry.magnitudes(0, notes["lens_sed"], z)
+        young = self._photometry.magnitudes(
+            -2.5 * math.log10(share), "late_spiral" if is_spiral else "irregular", z
+        )
+        common: dict[str, Any] = {name: getattr(galaxy, name) for name in ("x", "y", "axis_ratio", "angle")}
+        common["magnitudes"] = {band: m - old[band] + young[band] for band, m in galaxy.magnitudes.items()}
+        common["seed"] = below(2**53, rng)
+        if is_spiral:
+            arms, pitch = (2, 2, 2, 3, 4)[below(5, rng)], rng.uniform(14, 32) * (1 - 2 * below(2, rng))
+            disk: Light = Spiral(radius=galaxy.radius, arms=arms, pitch=pitch, **common)
+        else:
+            radius = einstein_radius * rng.uniform(0.9, 1.7)
+            disk = Ring(radius=radius, width=radius * rng.uniform(0.08, 0.18), **common)
+        rest = {band: m - 2.5 * math.log10(1 - share) for band, m in galaxy.magnitudes.items()}
+        return replace(galaxy, magnitudes=rest, radius=galaxy.radius * (0.35 if is_spiral else 0.7)), disk
+
+    def _field_galaxies(self, field: FieldGalaxies, rng: Generator, notes: Truth) -> Iterator[Sersic]:
+        """They fill the image and its margin. Fainter ones are smaller and farther away."""
+        survey = self._survey
+        width = (survey.pixels + survey.psf_pixels + 1) * survey.pixel_scale
+        spread = 10 ** (field.slope * (field.brightest - field.faintest))
+        notes.update({f"field_{name}": [] for name in _FIELD_COLUMNS})
+        for _ in range(rng.poisson(field.density * (width / 60) ** 2)):
+            x, y, share, ratio, turn = rng.random(5).tolist()
+            size, depth = rng.standard_normal(2).tolist()
+            magnitude = field.faintest + math.log10(spread + share * (1 - spread)) / field.slope
+            notes["field_z"].append(z := min(0.8 * 10 ** (0.18 * depth + 0.08 * (magnitude - 24)), 3.5))
+            notes["field_sed"].append(template := _FIELD_TEMPLATES[below(len(_FIELD_TEMPLATES), rng)])
+            index = 3.0 if template == "elliptical" else 1.0
+            yield Sersic(
+                role="field",
+                x=(x - 0.5) * width,
+                y=(y - 0.5) * width,
+                radius=0.28 * 10 ** (0.18 * size - 0.11 * (magnitude - 24)),
+                axis_ratio=0.3 + 0.7 * ratio,
+                angle=180 * turn,
+                index=index,
+                truncation=7 * index,
+                magnitudes=self._photometry.magnitudes(magnitude, template, z),
+            )
+
+
+def _neighbours(
+    draw_stamp: Callable[[Generator], tuple[int, Stamp]],
+    centre: complex,
+    einstein_radius: float,
+    like: dict[str, float],
+    rng: Generator,
+    notes: Truth,
+) -> Iterator[Stamp]:
+    """One to three stamps where images would be, about as bright together as the magnitudes `like`."""
+    count = 1 + below(3, rng)
+    for _ in range(count):
+        place = centre + einstein_radius * rng.uniform(0.7, 1.6) * draw_direction(rng)
+        fainter, radius = 2.5 * math.log10(count) + rng.uniform(-0.3, 1.2), 0.15 * 2.5 ** rng.random()
+        position, stamp = draw_stamp(rng)
+        notes.setdefault("neighbour_galaxy_set", []).append(position)
+        magnitudes = {band: magnitude + fainter for band, magnitude in like.items()}
+        yield replace(
+            stamp, role="neighbour", x=place.real, y=place.imag, radius=radius, magnitudes=magnitudes
+        )

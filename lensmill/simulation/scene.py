@@ -1,0 +1,200 @@
+"""A scene: all that decides one example, as plain data. It is the example's row of the truth too."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self, cast
+
+from lensmill.errors import SettingsError
+from lensmill.physics.cosmology import DEFAULT_COSMOLOGY, Cosmology, Planes
+from lensmill.physics.lights import FramedStamp, Light
+from lensmill.physics.masses import Mass
+from lensmill.records.slots import Truth
+
+OF_THE_ARCS = (
+    "source_",
+    "galaxy_",
+    "z_source",
+    "magnification",
+    "flux_magnification",
+    "signal_to_noise",
+    "images",
+)
+"""The starts of the truth's columns that say nothing of a negative."""
+_LENS_COLUMNS = {"radius": "lens_radius"} | {
+    name: f"light_{name}" for name in ("x", "y", "axis_ratio", "angle")
+}
+
+
+class Cutout(NamedTuple):
+    """Which of the recipe's background cut-outs lies behind the scene, and how it is turned."""
+
+    number: int
+    quarter_turns: int = 0
+    mirrored: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurveyConditions:
+    """How a survey sees a scene. Each mapping is by the band's name, and has the bands that it applies to."""
+
+    psf_fwhm: Mapping[str, float] = field(default_factory=dict)
+    """Of a Gaussian or Moffat PSF, in arcseconds."""
+    psf_image: Mapping[str, int] = field(default_factory=dict)
+    """Which of the recipe's PSF images."""
+    sky: Mapping[str, float] = field(default_factory=dict)
+    """In AB magnitudes a square arcsecond."""
+    background: Cutout | None = None
+
+    def truth(self) -> Truth:
+        """Its columns of the truth."""
+        named = (("psf_fwhm", self.psf_fwhm), ("psf_image", self.psf_image), ("sky", self.sky))
+        row: Truth = {f"{name}_{band}": value for name, values in named for band, value in values.items()}
+        if self.background:
+            row.update(
+                zip(("background", "background_turns", "background_mirrored"), self.background, strict=True)
+            )
+        return row
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdealisedConditions:
+    """A Gaussian PSF, whose FWHM is in arcseconds, and white noise beside a source whose peak is 1."""
+
+    psf_fwhm: float
+    noise_rms: float
+
+    def truth(self) -> Truth:
+        """Its columns of the truth."""
+        return {"psf_fwhm": self.psf_fwhm, "noise_rms": self.noise_rms}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    """The masses, lights and observing conditions of one example, in arcseconds, magnitudes and redshifts.
+
+    It and its parts are frozen dataclasses. Change one with `dataclasses.replace`, and give the result to
+    `Simulator.render`. x runs along an image's columns and y along its rows, both from the image's centre.
+    """
+
+    z_lens: float
+    z_source: float
+    masses: Sequence[Mass]
+    """The main mass first; then, in a survey, the shear and the subhalos."""
+    sources: Sequence[Light | FramedStamp] = ()
+    """The lights behind the lens. A survey's negative has none."""
+    lights: Sequence[Light] = ()
+    """The lights that are not lensed: the lens galaxy, its neighbours and field galaxies."""
+    conditions: SurveyConditions | IdealisedConditions = field(default_factory=SurveyConditions)
+    cosmology: Cosmology = DEFAULT_COSMOLOGY
+    reference_band: str = ""
+    """The band of those magnitudes in the truth whose columns name none."""
+    index: int = 0
+    """The example's place in its split. With `attempt`, it fixes the noise."""
+    attempt: int = 0
+    """How many candidates for this example were rejected before this one."""
+    notes: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What was drawn only on the way to the parameters, such as a spectrum's name. Rendering ignores it."""
+
+    @cached_property
+    def planes(self) -> Planes:
+        """The distances of the lens and the source."""
+        if not 0 < self.z_lens < self.z_source:
+            raise SettingsError(
+                f"z_source ({self.z_source:g}) must be above z_lens ({self.z_lens:g}), and that above 0"
+            )
+        return Planes.at(self.z_lens, self.z_source, self.cosmology)
+
+    def truth(self) -> Truth:
+        """The scene as a row of `truth.parquet`, without the columns that only rendering can measure."""
+        row: Truth = {"example_id": self.index, "attempts": self.attempt + 1, "z_lens": self.z_lens}
+        row |= _joined(mass.truth(self.planes) for mass in self.masses) | self.conditions.truth()
+        if self.sources:
+            row["z_source"] = self.z_source
+        if isinstance(self.conditions, SurveyConditions):
+            row |= {"is_lens": bool(self.sources), **self._source_columns(), **self._lens_columns()}
+            row |= _joined(self._listed(light) for light in self.lights if light.role != "lens")
+            if "subhalo_x" in row or "subhalo_x" in self.notes:
+                row["subhalos"] = len(row.get("subhalo_x", ()))
+        else:
+            row |= _joined(source.truth() for source in self.sources)
+        return {**self.notes, **row}
+
+    def without_sources(self) -> Self:
+        """The same scene as a negative. The columns that described its arcs become null."""
+        nulls = dict.fromkeys(name for name in self.truth() if name.startswith(OF_THE_ARCS))
+        return replace(self, sources=(), notes={**self.notes, **nulls})
+
+    def to_lenstronomy(self, band: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A survey's scene in one band, by default the reference band, as lenstronomy's two dictionaries.
+
+        The first holds the model lists, as its `SimAPI` takes them. The second holds `kwargs_lens`, and
+        `kwargs_source_mag` and `kwargs_lens_light_mag` for its `magnitude2amplitude`.
+        """
+        if not isinstance(self.conditions, SurveyConditions):
+            raise SettingsError("only a survey's scene has the magnitudes and sizes that lenstronomy needs")
+        band = band or self.reference_band
+        parts = {"lens": [model for mass in self.masses for model in mass.lenstronomy(self.planes)]}
+        for role, lights in (("source_light", self._shining_sources), ("lens_light", self.lights)):
+            if missing := [light for light in lights if band not in light.magnitudes]:
+                raise SettingsError(f"band: there is no {band!r}, only {', '.join(missing[0].magnitudes)}")
+            models = ((*light.lenstronomy(), light.magnitudes[band]) for light in lights)
+            parts[role] = [(name, {**values, "magnitude": magnitude}) for name, values, magnitude in models]
+        lists = {f"{role}_model_list": [name for name, _ in models] for role, models in parts.items()}
+        names = ("kwargs_lens", "kwargs_source_mag", "kwargs_lens_light_mag")
+        return lists, {
+            name: [each for _, each in models] for name, models in zip(names, parts.values(), strict=True)
+        }
+
+    @property
+    def _shining_sources(self) -> Sequence[Light]:
+        return cast(Sequence[Light], self.sources)
+
+    def _source_columns(self) -> Truth:
+        """The first source's parameters, and the brightness of all."""
+        if not (sources := self._shining_sources):
+            return {}
+        row = {
+            n if n.startswith("galaxy_") else f"source_{n}": value for n, value in sources[0].truth().items()
+        }
+        if "source_radius" in row:
+            row["source_radius_kpc"] = row["source_radius"] * self.planes.source.kpc_per_arcsec
+        return row | _total_magnitudes("source", sources)
+
+    def _lens_columns(self) -> Truth:
+        """With a disk or a ring, the Sérsic profile is the bulge, and the galaxy's whole size is a note."""
+        if not (parts := [light for light in self.lights if light.role == "lens"]):
+            return {}
+        names = _LENS_COLUMNS | ({"radius": "bulge_radius"} if len(parts) > 1 else {})
+        row = {
+            names.get(name, name): value for name, value in _joined(part.truth() for part in parts).items()
+        }
+        if radius := row.get("lens_radius", self.notes.get("lens_radius")):
+            row["lens_radius_kpc"] = radius * self.planes.lens.kpc_per_arcsec
+        return row | _total_magnitudes("lens", parts)
+
+    def _listed(self, light: Light) -> Truth:
+        values = light.truth() | {"magnitude": light.magnitudes.get(self.reference_band)}
+        return {f"{light.role}_{name}": [value] for name, value in values.items()}
+
+
+def _joined(rows: Iterable[Truth]) -> Truth:
+    """The columns of several parts. Lists are joined; of any other value, the first part's counts."""
+    joined: Truth = {}
+    for row in rows:
+        for name, value in row.items():
+            if name not in joined:
+                joined[name] = value
+            elif isinstance(value, list):
+                joined[name] += value
+    return joined
+
+
+def _total_magnitudes(role: str, lights: Sequence[Light]) -> Truth:
+    first, *others = lights
+    row = {f"{role}_magnitude_{band}": magnitude for band, magnitude in first.magnitudes.items()}
+    for band in first.magnitudes if others else ():
+        flux = sum(10 ** (-0.4 * light.magnitudes[band]) for light in lights)
+        row[f"{role}_magnitude_{band}"] = -2.5 * math.log10(flux)
+    return row

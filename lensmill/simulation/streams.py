@@ -1,0 +1,35 @@
+"""The random numbers of one candidate. Each part of a scene has a stream of its own.
+
+So a setting changes only the parts that it is about: subhalos, say, leave the source and the noise alone.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from lensmill import seeds
+
+StreamName = Literal[
+    "redshifts",
+    "mass",  # Which set and which map, its place, its shape or framing, and its Einstein radius; the shear.
+    "subhalos",
+    "source",  # Which set and which galaxy, its place, size, pose and brightness.
+    "conditions",  # The PSFs, and the sky or the background cut-out.
+    "lens_light",
+    "contaminants",  # Neighbours, spiral arms and rings.
+    "field_galaxies",
+    "noise",
+]
+
+
+class Streams:
+    """The streams of attempt `attempt`, counted from 0, at the example `index` of a split."""
+
+    def __init__(self, seed: int, split: str, index: int, attempt: int) -> None:
+        self.index = index
+        self.attempt = attempt
+        self._labels = (seed, split, index, attempt)
+
+    def __getitem__(self, name: StreamName) -> np.random.Generator:
+        """A new generator, at the start of the stream."""
+        return seeds.generator(*self._labels, name)

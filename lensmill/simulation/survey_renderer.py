@@ -1,0 +1,216 @@
+"""The survey's renderer: masses deflect and lights shine on one supersampled grid, and a camera observes it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numpy.random import Generator
+
+from lensmill.arrays import Image, sealed
+from lensmill.errors import InputError, SettingsError
+from lensmill.limits import MAX_RAYS
+from lensmill.physics.einstein_radius import effective_radius
+from lensmill.physics.grid import Grid
+from lensmill.physics.lights import FramedStamp, Light
+from lensmill.physics.photometry import PerBand, Photometry
+from lensmill.physics.ray_tracing import count_images, trace
+from lensmill.recipe.schema import SurveyRecipe
+from lensmill.records.slots import Truth
+from lensmill.records.survey import NO_PARENT, SurveyImage
+from lensmill.simulation.camera import Camera, Exposure
+from lensmill.simulation.scene import Scene, SurveyConditions
+
+
+class DeflectionField(NamedTuple):
+    """What the first `masses` of a scene do to light."""
+
+    alpha: Image
+    """Planes x and y, in subpixels."""
+    masses: int
+    einstein_radius: float | None
+    """The effective one, in arcseconds; None if no circle on the grid has a mean convergence of 1."""
+    caustics: complex
+    """Their centre in the source plane, x + iy in arcseconds."""
+    measured: Truth
+
+
+class Arcs(NamedTuple):
+    """One source for a flux of 1, before and after lensing, on subpixels; and its flux in each band."""
+
+    portrait: Image
+    lensed: Image
+    rates: PerBand
+    magnification: float
+
+
+class SurveyRenderer:
+    """Renders scenes in steps, between which a candidate may be cut. Light is in electrons a second."""
+
+    def __init__(self, recipe: SurveyRecipe, split: str) -> None:
+        self._survey = survey = recipe.survey
+        self._photometry = Photometry(survey.bands, survey.reference_band)
+        self.grid = Grid.of(survey.pixels, survey.pixel_scale, survey.psf_pixels, survey.supersampling)
+        self.camera = Camera(survey, self.grid, recipe.seed, recipe.parent_shares, split)
+
+    def render(self, scene: Scene, noise: Generator) -> tuple[SurveyImage, Truth]:
+        """All the steps: a scene's record, and its whole truth."""
+        if not isinstance(scene.conditions, SurveyConditions) or any(
+            isinstance(s, FramedStamp) for s in scene.sources
+        ):
+            raise SettingsError("this scene is an idealised one, so it needs a recipe with `observation`")
+        deflection, exposure = self.deflect(scene), self.camera.exposure(scene.conditions)
+        if not exposure:
+            raise InputError("the scene's background cut-out has missing pixels")
+        if not all(map(self.fits, _sources(scene))):
+            raise SettingsError(f"a source may span at most {MAX_RAYS:,} subpixels")
+        arcs = self.trace(scene, deflection)
+        arc_light, light = self.arc_light(arcs, exposure), self.foreground(scene, exposure)
+        if not self.is_countable(light, arc_light, exposure):
+            raise SettingsError("the scene is too bright to observe, or holds a number that is not finite")
+        measured = self.measure(scene, deflection, arcs, light, arc_light, exposure) if arcs else {}
+        return self.record(scene, deflection, arcs, light, arc_light, exposure, measured, noise)
+
+    def deflect(self, scene: Scene, earlier: DeflectionField | None = None) -> DeflectionField:
+        """The deflection of all the masses. That of an `earlier` scene, with the first of them, is added to."""
+        grid = self.grid
+        if earlier and earlier.masses == len(scene.masses):
+            return earlier
+        alpha = earlier.alpha if earlier else np.zeros((2, grid.side, grid.side), np.float32)
+        measured = earlier.measured if earlier else {}
+        for mass in scene.masses[earlier.masses if earlier else 0 :]:
+            measured = (mass.add_deflection(alpha, grid, scene.planes) or {}) | measured
+        centre = scene.masses[0].shape(scene.planes).centre if scene.masses else 0j
+        subpixels, drift = effective_radius(alpha, grid.place(centre), 1.0)
+        radius = None if math.isnan(subpixels) else subpixels * grid.subpixel
+        return DeflectionField(alpha, len(scene.masses), radius, centre - drift * grid.subpixel, measured)
+
+    def count_images(self, scene: Scene, deflection: DeflectionField) -> int:
+        """How many images the first source's centre has."""
+        grid = self.grid
+        return count_images(
+            grid.place(_sources(scene)[0].centre), deflection.alpha, grid.inner.start, grid.inner.stop
+        )
+
+    def fits(self, source: Light) -> bool:
+        """Whether a source is small enough to draw."""
+        return 2 * source.reach(self.grid.subpixel) <= MAX_RAYS * self.grid.subpixel
+
+    def trace(self, scene: Scene, deflection: DeflectionField) -> list[Arcs]:
+        """Each source through the lens."""
+        grid, stored, found = self.grid, self._survey.source.pixels, []
+        for source in _sources(scene):
+            # No larger than the galaxy, so that most rays miss it cheaply; the stored one has the same middle.
+            side = stored + 2 * math.ceil(source.reach(grid.subpixel) / grid.subpixel + 3 - stored / 2)
+            lensed = trace(
+                portrait := source.portrait(side, grid.subpixel), grid.place(source.centre), deflection.alpha
+            )
+            magnification = float(lensed[grid.inner, grid.inner].sum())
+            found.append(Arcs(portrait, lensed, self._photometry.rates(source.magnitudes), magnification))
+        return found
+
+    def arc_light(self, arcs: Sequence[Arcs], exposure: Exposure) -> Image:
+        """The lensed sources through the PSFs, in pixels."""
+        nothing = np.zeros((len(exposure.psfs), self.grid.pixels, self.grid.pixels), np.float32)
+        return sum((self.camera.blurred(each.lensed, exposure, each.rates) for each in arcs), nothing)
+
+    def foreground(self, scene: Scene, exposure: Exposure) -> Image:
+        """The unlensed lights through the PSFs, in pixels."""
+        planes = np.zeros((len(exposure.psfs), self.grid.side, self.grid.side), np.float32)
+        for light in scene.lights:
+            light.draw(self.grid).add_to(planes, self._photometry.rates(light.magnitudes))
+        return self.camera.blurred(planes, exposure)
+
+    def is_countable(self, light: Image, arc_light: Image, exposure: Exposure) -> bool:
+        """Whether the electrons of every pixel are finite, and few enough to draw."""
+        return self.camera.is_countable(light + max(self._survey.arc_flux, 1) * arc_light, exposure)
+
+    def signal_to_noise(self, arc_light: Image, variance: Image) -> float:
+        """That of the best possible filter for the arcs."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return math.sqrt(self.camera.significance(arc_light, variance).sum())
+
+    def measure(
+        self,
+        scene: Scene,
+        deflection: DeflectionField,
+        arcs: Sequence[Arcs],
+        light: Image,
+        arc_light: Image,
+        exposure: Exposure,
+    ) -> Truth:
+        """The number of images and the magnification of the first source, and the signal to noise of all."""
+        variance = self.camera.variance(light + arc_light, exposure)
+        return {
+            "images": self.count_images(scene, deflection),
+            "magnification": arcs[0].magnification,
+            "signal_to_noise": self.signal_to_noise(arc_light, variance),
+        }
+
+    def record(
+        self,
+        scene: Scene,
+        deflection: DeflectionField,
+        arcs: Sequence[Arcs],
+        light: Image,
+        arc_light: Image,
+        exposure: Exposure,
+        measured: Truth,
+        noise: Generator,
+    ) -> tuple[SurveyImage, Truth]:
+        """Observes the light. A scene without sources has no use for `arcs`, `arc_light` and `measured`."""
+        survey, camera, grid = self._survey, self.camera, self.grid
+        truth = (
+            scene.truth() | deflection.measured | {"effective_einstein_radius": deflection.einstein_radius}
+        )
+        truth |= measured if scene.sources else dict.fromkeys(("images", "magnification", "signal_to_noise"))
+        truth["flux_magnification"] = truth["magnification"]
+        flux = np.float32(survey.arc_flux)
+        arc_light = flux * arc_light if scene.sources else np.zeros_like(light)
+        image = camera.exposed(light := light + arc_light, exposure, noise)
+        seen = image if exposure.cutout is None else image - exposure.cutout
+        side, (x, y) = survey.source.pixels, deflection.alpha
+        on_request = {
+            "kappa": lambda: grid.binned(np.gradient(x, axis=1) + np.gradient(y, axis=0)) / 2,
+            "source": lambda: (
+                _framed(flux * arcs[0].portrait, side)[..., None] * arcs[0].rates
+                if scene.sources
+                else np.zeros((side, side, len(light)))
+            ),
+            "arcs": lambda: _bands_last(arc_light),
+            "mask": lambda: camera.significance(arc_light, camera.variance(light, exposure)).sum(axis=0) >= 1,
+        }
+        fields = self._from_the_truth(truth)
+        fields.update((name, sealed(on_request[name]())) for name in survey.store)
+        return SurveyImage(
+            image=_bands_last(image),
+            variance=_bands_last(camera.variance(light if survey.variance == "expected" else seen, exposure)),
+            psf=_bands_last(np.array([psf.image for psf in exposure.psfs])),
+            bands=tuple(survey.band_names),
+            zero_point=self._photometry.zero_points.astype(np.float32),
+            pixel_scale=survey.pixel_scale,
+            **fields,
+        ), truth
+
+    def _from_the_truth(self, truth: Truth) -> dict[str, Any]:
+        fields: dict[str, Any] = {name: truth.get(name) or 0 for name in SurveyImage.truth_fields()}
+        fields |= {
+            name: NO_PARENT for name in ("galaxy_set", "galaxy_id", "kappa_id") if truth.get(name) is None
+        }
+        for name in ("lens_magnitude", "source_magnitude"):
+            fields[name] = [truth.get(f"{name}_{band}") or 0 for band in self._survey.band_names]
+        return fields
+
+
+def _sources(scene: Scene) -> Sequence[Light]:
+    return cast(Sequence[Light], scene.sources)
+
+
+def _framed(image: Image, side: int) -> Image:
+    """The image, padded or cut evenly to a side."""
+    border = (side - len(image)) // 2
+    return np.pad(image, border) if border >= 0 else image[-border:border, -border:border]
+
+
+def _bands_last(planes: Image) -> Image:
+    return sealed(planes.transpose(1, 2, 0).copy())

@@ -1,0 +1,163 @@
+"""The Simulator: a checked recipe whose examples can be had one by one, without Beam and without files."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lensmill.errors import SettingsError
+from lensmill.inputs.galaxies import augment as galaxies
+from lensmill.inputs.kappa import augment as maps
+from lensmill.recipe.loading import RecipeLike, load_recipe
+from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
+from lensmill.records.kinds import Galaxy, KappaMap
+from lensmill.records.record import Record
+from lensmill.records.slots import Truth
+from lensmill.settings import suggestion
+from lensmill.simulation.candidates import Candidates, Example
+from lensmill.simulation.idealised_renderer import IdealisedRenderer
+from lensmill.simulation.parents import parent_sets
+from lensmill.simulation.pools import FixedParents, ParentStore
+from lensmill.simulation.preparation import TemporaryPools
+from lensmill.simulation.scene import Scene
+from lensmill.simulation.streams import Streams
+from lensmill.simulation.survey_renderer import SurveyRenderer
+
+
+class Simulator:
+    """The examples of one split of a recipe, as a sequence: item i is what `lensmill run` writes at index i.
+
+    `recipe` is a built-in name, a YAML file or a mapping, and keyword arguments replace its keys. `split` is
+    the recipe's first unless one is named. The galaxies and maps are prepared when they are first needed, in
+    a temporary folder that lasts as long as the process.
+
+    Example:
+        simulator = Simulator("demo", split="val", count=100)
+        lens, truth = simulator[3], simulator.truth(3)
+    """
+
+    def __init__(self, recipe: RecipeLike | None = None, *, split: str | None = None, **keys: Any) -> None:
+        self._recipe = load_recipe({} if recipe is None else recipe, **keys)
+        counts = self._recipe.counts
+        self.split = next(iter(counts)) if split is None else split
+        """The split's name, which is empty if the recipe has none."""
+        if self.split not in counts:
+            hint = suggestion(self.split, counts) if self._recipe.splits else "it has no splits"
+            raise SettingsError(f"split: the recipe has no {self.split!r}; {hint}")
+        self._count = counts[self.split]
+        self._parents: ParentStore = TemporaryPools(self._recipe)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Record:
+        return self.example(index).record
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<Simulator of {len(self):,} examples{self.split and f' in {self.split}'}>"
+
+    def example(self, index: int) -> Example:
+        """The `scene`, `record` and `truth` of an example at once, and the candidates `rejected` before it."""
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there are {len(self):,} examples, so none has the index {index}")
+        return self._candidates.example(int(index) % len(self), self._recipe.max_attempts)
+
+    def truth(self, index: int) -> Truth:
+        """An example's row of `truth.parquet`, without `shard` and `position`."""
+        return self.example(index).truth
+
+    def scene(self, index: int) -> Scene:
+        """An example's masses, lights and conditions."""
+        return self.example(index).scene
+
+    def render(self, scene: Scene) -> Record:
+        """Renders and observes any scene, with the noise of its `index`. No cut applies."""
+        noise = Streams(self._recipe.seed, self.split, scene.index, scene.attempt)["noise"]
+        return self._renderer.render(scene, noise)[0]
+
+    @cached_property
+    def _candidates(self) -> Candidates:
+        return Candidates.of(self._recipe, self.split, self._parents.samplers(self.split))
+
+    @cached_property
+    def _renderer(self) -> IdealisedRenderer | SurveyRenderer:
+        if isinstance(self._recipe, SurveyRecipe):
+            return SurveyRenderer(self._recipe, self.split)
+        assert isinstance(self._recipe, LensRecipe)
+        return IdealisedRenderer(self._recipe)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_candidates", "_renderer")}
+
+
+def simulator_with(recipe: Recipe, split: str | None, parents: ParentStore) -> Simulator:
+    """A simulator whose parents are prepared already, as those of a run are."""
+    simulator = Simulator(recipe, split=split)
+    simulator._parents = parents
+    return simulator
+
+
+def varying_features(simulator: Simulator) -> set[str]:
+    """The arrays whose sides differ between a simulator's records, as its parents' do.
+
+    This prepares the parents, so that processes which inherit the simulator need not.
+    """
+    recipe, parents = simulator._recipe, simulator._parents
+    pools = parents.folder().open(simulator.split) if isinstance(parents, TemporaryPools) else {}
+    sides: dict[str, set[int | None]] = {"source": set(), "kappa": set()}
+    for each in parent_sets(recipe) if pools and isinstance(recipe, LensRecipe) else ():
+        side = pools[each.name].shape[0]
+        sides["source" if each.role == "galaxies" else "kappa"].add(side and side - 2 * each.settings.crop)
+    return {name for name, found in sides.items() if len(found) > 1 or None in found}
+
+
+def pair_recipe(
+    seed: int, observation: Mapping[str, Any] | None, survey: Mapping[str, Any] | None, **keys: Any
+) -> Recipe:
+    """The recipe that lenses given pairs. Its sets are never read."""
+    given = {"kind": "records", "path": "/", "augment": False}
+    sections = {
+        name: each for name, each in (("observation", observation), ("survey", survey)) if each is not None
+    }
+    if extra := keys.keys() - {"cosmology"}:
+        raise SettingsError(f"{min(extra)}: a pair takes only seed, cosmology, and observation or survey")
+    return load_recipe(
+        {"count": 1, "seed": seed, "splits": None, "galaxies": given, "kappa": given} | sections | keys
+    )
+
+
+def lens_one_pair(recipe: Recipe, galaxy: Galaxy, kappa_map: KappaMap, index: int) -> Example:
+    """`lens_pair` for a `pair_recipe`, with the random draws of the example `index`."""
+    parents = FixedParents({"galaxies[0]": [galaxies.usable(galaxy)], "kappa[0]": [maps.usable(kappa_map)]})
+    return Candidates.of(recipe, "", parents.samplers(""), maps_as_stored=True).example(
+        index, recipe.max_attempts
+    )
+
+
+def lens_pair(
+    galaxy: Any,
+    kappa_map: Any,
+    *,
+    seed: int = 0,
+    observation: Mapping[str, Any] | None = None,
+    survey: Mapping[str, Any] | None = None,
+    kappa_fov: float | None = None,
+    **keys: Any,
+) -> Record:
+    """Lenses a galaxy with a convergence map. Both are used as they are given: never turned or rescaled.
+
+    `galaxy` is a `Galaxy` or a square array. `kappa_map` is a `KappaMap`, or a square array whose side is
+    `kappa_fov` arcseconds. `observation` or `survey`, and `cosmology`, are as in a recipe. With `survey`
+    the result is a `SurveyImage`, whose source has the size, place and magnitude that `survey` asks for;
+    otherwise it is a `Lens`. `seed` fixes whatever is drawn, such as the PSF and the noise.
+    """
+    galaxy = galaxy if isinstance(galaxy, Galaxy) else Galaxy(image=np.asarray(galaxy))
+    kappa_map = kappa_map if isinstance(kappa_map, KappaMap) else KappaMap(kappa=np.asarray(kappa_map))
+    kappa_map = kappa_map if kappa_fov is None else replace(kappa_map, kappa_fov=kappa_fov)
+    return lens_one_pair(pair_recipe(seed, observation, survey, **keys), galaxy, kappa_map, 0).record

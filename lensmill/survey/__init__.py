@@ -1,1 +1,0 @@
-"""Lenses as a survey sees them: in bands, in physical units, among other light."""
