@@ -27,7 +27,13 @@ class View(NamedTuple):
 
 
 def usable(kappa: KappaMap, kappa_fov: float | None = None) -> KappaMap:
-    """The map with its field set to `kappa_fov` if that is given. Refuses one that cannot lens."""
+    """`well_formed`, and also refuses a map whose values cannot be a convergence."""
+    _require_convergence((kappa := well_formed(kappa, kappa_fov)).kappa)
+    return kappa
+
+
+def well_formed(kappa: KappaMap, kappa_fov: float | None = None) -> KappaMap:
+    """The map with its field set to `kappa_fov` if that is given. It must have a field, and be finite."""
     if kappa_fov is not None and kappa.kappa_fov != kappa_fov:
         known = kappa.einstein_radius is not None
         radius = einstein_radius(kappa.kappa, kappa_fov) if known else None
@@ -36,7 +42,6 @@ def usable(kappa: KappaMap, kappa_fov: float | None = None) -> KappaMap:
         raise InputError("the map has no scale; give kappa_fov, its side in arcseconds")
     if not np.isfinite(kappa.kappa).all():
         raise InputError("the map holds NaN or infinity")
-    _require_convergence(kappa.kappa)
     return kappa
 
 

@@ -16,7 +16,7 @@ from lensmill.arrays import sealed
 from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.sources import NumberedSource
 from lensmill.errors import InputError
-from lensmill.kappa.augment import not_blank, usable
+from lensmill.kappa.augment import not_blank, usable, well_formed
 from lensmill.kappa.settings import MapFiles
 from lensmill.limits import MAX_LIST_BYTES
 from lensmill.records.kinds import KappaMap
@@ -44,7 +44,8 @@ class MapSource(NumberedSource):
     settings: MapFiles
     length: int | None = None
     seed: int = 0
-    refuses_blank: bool = False
+    for_lensing: bool = False
+    """Whether a map must also have a mass, and values that can be a convergence."""
     kind = KappaMap
 
     def inputs(self) -> Mapping[str, str]:
@@ -101,7 +102,7 @@ class MapSource(NumberedSource):
                     sigma_crit=file.sigma_crit,
                 )
                 try:
-                    yield usable(not_blank(kappa) if self.refuses_blank else kappa)
+                    yield usable(not_blank(kappa)) if self.for_lensing else well_formed(kappa)
                 except InputError as error:
                     raise InputError(f"{file.path}: map {row}: {error}") from None
 

@@ -97,7 +97,7 @@ class ParentSet:
             case recipes.SyntheticGalaxySet():
                 return SyntheticGalaxySource(settings, own_seed)
             case recipes.MapSet():
-                return MapSource(settings, refuses_blank=True)
+                return MapSource(settings, for_lensing=True)
             case recipes.SyntheticHaloSet():
                 return HaloSource(settings, own_seed)
             case recipes.GalaxyVaeSet():
