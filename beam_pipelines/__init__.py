@@ -1,1 +1,1 @@
-"""Whole jobs and the command line. The command line is public; these modules are not."""
+"""Whole jobs and the command line. The command line and `lenses` are public; the other modules are not."""

@@ -10,9 +10,9 @@ from beam_pipelines.engines.engine import Engine
 from beam_pipelines.progress import Display, Meter
 from beam_pipelines.terminal import plural, say
 from lensmill import storage
-from lensmill.datasets.claim import claim, give_up, locked
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.output import Output
+from lensmill.datasets.output_folder import give_up, locked, prepare_output
 from lensmill.errors import JobError, LensmillError
 from lensmill.text import size_text
 
@@ -23,7 +23,7 @@ _NOUNS = {"lens": "lens", "galaxy": "galaxy", "kappa": "map", "deflection": "def
 def claimed(output: Output, overwrite: bool, repair: bool) -> Iterator[None]:
     """Holds the output's folder for this job."""
     with locked(output):
-        claim(output, overwrite=overwrite, repair=repair)
+        prepare_output(output, overwrite=overwrite, repair=repair)
         yield
 
 

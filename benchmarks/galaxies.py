@@ -8,7 +8,7 @@ import galsim
 import numpy as np
 
 from benchmarks.measure import DATA, report, require
-from lensmill.inputs.galaxies.cosmos import CosmosSource, padding_seed
+from lensmill.inputs.galaxies.cosmos import CosmosProducer, padding_seed
 from lensmill.inputs.galaxies.settings import CosmosGalaxies
 
 PIXELS, SCALE = 158, 0.03
@@ -35,7 +35,7 @@ def run(folder: Path, rounds: int) -> None:
 
 def _ours(preprocess: bool) -> list[Any]:
     settings = {"path": CATALOG, "exclusion_level": "none", "pixels": PIXELS, "preprocess": preprocess}
-    source = CosmosSource(CosmosGalaxies.parse(settings), seed=0, spectra=False)
+    source = CosmosProducer(CosmosGalaxies.parse(settings), seed=0, spectra=False)
     return [galaxy.image for galaxy in source.make(range(source.count()))]
 
 

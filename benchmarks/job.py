@@ -15,8 +15,8 @@ from isal import isal_zlib
 from benchmarks import forward
 from benchmarks.measure import LENSMILL, REAL_RECIPE, measure, report, require, steady_rate
 from lensmill import Lens, read_dataset, seeds
-from lensmill.datasets.claim import claim
 from lensmill.datasets.output import Output
+from lensmill.datasets.output_folder import prepare_output
 from lensmill.datasets.shards import BundleWriter
 from lensmill.physics.deflection import deflect
 from lensmill.physics.noise import add_noise
@@ -107,7 +107,7 @@ def _bare_loop(folder: Path, name: str) -> tuple[float, float]:
         load_recipe(folder / "cached.yaml", count=LARGE // 2), str(folder / "out" / "_pools")
     )
     output = Output.at(folder / name, source.plan(SHARD))
-    claim(output, overwrite=True)
+    prepare_output(output, overwrite=True)
     writer, clocks = BundleWriter(output), []
     for task in list(output.plan.tasks())[:9]:
         for lens in source.elements(output.plan, task):

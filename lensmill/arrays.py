@@ -15,7 +15,7 @@ MASK_LEVEL = 1e20
 _KERNEL_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
-def sealed(array: ArrayLike) -> Image:
+def read_only(array: ArrayLike) -> Image:
     """Marks an array that nobody else will write to as read-only, so that records need not copy it."""
     image = np.ascontiguousarray(array, dtype="<f4")
     image.flags.writeable = False

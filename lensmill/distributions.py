@@ -17,7 +17,7 @@ _LARGEST = 10_000
 
 
 class Distribution(Settings):
-    """Exactly one law. A constant is a uniform law whose ends are equal."""
+    """Exactly one distribution. A constant is a uniform distribution whose ends are equal."""
 
     uniform: tuple[float, float] | None = None
     log_uniform: tuple[float, float] | None = None
@@ -33,7 +33,7 @@ class Distribution(Settings):
         return self.uniform or self.log_uniform or (low, high)
 
     def draw(self, rng: "Generator") -> float:
-        """One value. Every law uses one random number, so changing a law moves no other draw."""
+        """One value. Every distribution uses one random number, so changing one moves no other draw."""
         low, high = self.bounds
         u = rng.random()
         if self.uniform or low == high:
@@ -58,7 +58,10 @@ class Distribution(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(law is not None for law in (self.uniform, self.log_uniform, self.normal)) != 1:
+        if (
+            sum(distribution is not None for distribution in (self.uniform, self.log_uniform, self.normal))
+            != 1
+        ):
             raise ValueError("give a number, or one of uniform, log_uniform and normal")
         if not self.normal and (self.min, self.max) != (None, None):
             raise ValueError("min and max go with normal only")
@@ -86,37 +89,37 @@ def _from_constant(value: Any) -> Any:
     try:
         return {"uniform": (float(value), float(value))}
     except (TypeError, ValueError, OverflowError):
-        raise ValueError("give a number, or a law such as {uniform: [a, b]}") from None
+        raise ValueError("give a number, or a distribution such as {uniform: [a, b]}") from None
 
 
-def _non_negative(law: Distribution) -> Distribution:
-    if law.bounds[0] < 0:
-        raise ValueError("must never be below 0" + ("; set min" if law.normal else ""))
-    return law
+def _non_negative(distribution: Distribution) -> Distribution:
+    if distribution.bounds[0] < 0:
+        raise ValueError("must never be below 0" + ("; set min" if distribution.normal else ""))
+    return distribution
 
 
-def _positive(law: Distribution) -> Distribution:
-    if law.bounds[0] <= 0:
-        raise ValueError("must always be above 0" + ("; set min" if law.normal else ""))
-    return law
+def _positive(distribution: Distribution) -> Distribution:
+    if distribution.bounds[0] <= 0:
+        raise ValueError("must always be above 0" + ("; set min" if distribution.normal else ""))
+    return distribution
 
 
-def _moderate(law: Distribution) -> Distribution:
-    """Unlike `within`, it lets a normal law go without a `max`."""
-    if min(law.bounds[1], sum(law.normal) if law.normal else math.inf) > _LARGEST:
+def _moderate(distribution: Distribution) -> Distribution:
+    """Unlike `within`, it lets a normal distribution go without a `max`."""
+    if min(distribution.bounds[1], sum(distribution.normal) if distribution.normal else math.inf) > _LARGEST:
         raise ValueError(f"must not exceed {_LARGEST:,}")
-    return law
+    return distribution
 
 
 def within(least: float, most: float) -> Callable[[Distribution], Distribution]:
-    """A check that a law's every value lies in a range."""
+    """A check that a distribution's every value lies in a range."""
 
-    def check(law: Distribution) -> Distribution:
-        if not least <= law.bounds[0] <= law.bounds[1] <= most:
+    def check(distribution: Distribution) -> Distribution:
+        if not least <= distribution.bounds[0] <= distribution.bounds[1] <= most:
             raise ValueError(
-                f"must stay from {least:g} to {most:g}" + ("; set min and max" if law.normal else "")
+                f"must stay from {least:g} to {most:g}" + ("; set min and max" if distribution.normal else "")
             )
-        return law
+        return distribution
 
     return check
 

@@ -63,7 +63,7 @@ class Simulator:
         return f"<Simulator of {len(self):,} examples{self.split and f' in {self.split}'}>"
 
     def example(self, index: int) -> Example:
-        """The `scene`, `record` and `truth` of an example at once, and the candidates `rejected` before it."""
+        """The `scene`, `record` and `truth` of an example, and the candidates `rejected` before it."""
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there are {len(self):,} examples, so none has the index {index}")
         return self._candidates.example(int(index) % len(self), self._recipe.max_attempts)

@@ -41,7 +41,7 @@ from lensmill.converters.tables import read_table
 from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.verify import verify
 from lensmill.inputs.galaxies.images import ImageFiles
-from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.inputs.kappa.settings import MapFiles
 from lensmill.recipe.loading import built_in_recipes, load_recipe
 from lensmill.records.kinds import parse_record
@@ -137,7 +137,7 @@ def save_hdf5(file: io.BytesIO, **options: object) -> None:
 
 
 def read_maps(path: str, kappa_fov: float | None = 5) -> object:
-    source = MapSource(MapFiles.parse({"path": path, "kappa_fov": kappa_fov}))
+    source = MapProducer(MapFiles.parse({"path": path, "kappa_fov": kappa_fov}))
     return [each.to_bytes() for each in source.sample(4)]
 
 

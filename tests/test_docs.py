@@ -49,10 +49,12 @@ def test_the_demo_and_the_snippets_that_read_it(tmp_path, monkeypatch, lensmill)
         "docs/loaders.md",
         "docs/converters.md",
         "docs/truth.md",
+        "docs/python.md",
     ):
         for snippet in blocks(page, "python"):
             exec(snippet, names)
     assert names["batch"].shape == (16, 128, 128) and len(names["radii"]) == 100
+    assert names["perturbed"] != names["simulator"][17] and names["mine"].magnification > 3
     assert names["images"].shape == (32, 128, 128) and len(names["paths"]) == 4
     assert names["lens"] == list(read_dataset("out/demo/train"))[names["brightest"]]
     monkeypatch.setattr("lensmill.report.page._CANDIDATES", 50)

@@ -12,15 +12,15 @@ from scipy.signal.windows import tukey
 
 from lensmill import Galaxy, LensmillError, Rejection
 from lensmill.inputs.galaxies.augment import augment_galaxy, unit_range
-from lensmill.inputs.galaxies.cosmos import CosmosSource, padding_seed
+from lensmill.inputs.galaxies.cosmos import CosmosProducer, padding_seed
 from lensmill.inputs.galaxies.images import ImageFiles
 from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
-from lensmill.inputs.galaxies.synthetic import SyntheticGalaxySource
+from lensmill.inputs.galaxies.synthetic import SyntheticGalaxyProducer
 from tests import reference
 
 
 def cosmos(path, seed=0, attributes=False, **settings):
-    return CosmosSource(CosmosGalaxies.parse({"path": path, **settings}), seed, attributes=attributes)
+    return CosmosProducer(CosmosGalaxies.parse({"path": path, **settings}), seed, attributes=attributes)
 
 
 def test_stamps_match_censais(data):
@@ -184,5 +184,5 @@ def test_synthetic_galaxies_have_the_sizes_of_real_ones(data):
         return np.percentile([np.count_nonzero(image > 0.1) for image in images], [25, 50, 75])
 
     real = quartiles(each["image"] for each in reference.tf_examples(data / "censai" / "galaxies_128"))
-    ours = quartiles(each.image for each in SyntheticGalaxySource(SyntheticGalaxies(), 0).sample(60))
+    ours = quartiles(each.image for each in SyntheticGalaxyProducer(SyntheticGalaxies(), 0).sample(60))
     np.testing.assert_allclose(np.log2(ours), np.log2(real), atol=0.8)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from lensmill import LensmillError
 from lensmill.inputs.kappa.augment import augment_kappa
-from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.inputs.kappa.settings import KappaAugmentation, MapFiles, Redshifts, SyntheticHalos
-from lensmill.inputs.kappa.synthetic import HaloSource
+from lensmill.inputs.kappa.synthetic import HaloProducer
 from lensmill.physics.cosmology import critical_density
 from lensmill.physics.einstein_radius import einstein_radius, factor_for, main_peak, ranked
 from tests.support import halo, kappa_map
@@ -21,7 +21,7 @@ STACK = np.stack([halo(seed=seed) - 0.1 for seed in range(3)])
 
 
 def read(path, length=None, **settings):
-    return MapSource(MapFiles.parse({"path": path, **settings}), length).sample(999)
+    return MapProducer(MapFiles.parse({"path": path, **settings}), length).sample(999)
 
 
 def radius(kappa, fov):
@@ -67,7 +67,7 @@ def save_gzipped_fits(path):
 )
 def test_every_format_gives_the_same_maps(tmp_path, save):
     save(tmp_path / "maps")
-    source = MapSource(MapFiles.parse({"path": tmp_path / "maps", "kappa_fov": 5}))
+    source = MapProducer(MapFiles.parse({"path": tmp_path / "maps", "kappa_fov": 5}))
     maps = [*source.make(range(1)), *source.make(range(1, 3))]
     assert np.array_equal([each.kappa for each in maps], STACK)
     assert [(each.kappa_id, each.kappa_fov) for each in maps] == [(0, 5), (1, 5), (2, 5)]
@@ -234,7 +234,7 @@ def test_synthetic_halos_have_the_profiles_of_real_ones(data):
         return np.median([np.percentile(each, [5, 50, 95, 99.5]) for each in maps], axis=0)
 
     real = profile(np.load(data / "kappa_tng" / "kappa_maps.npz")["kappa_maps"])
-    ours = profile(each.kappa for each in HaloSource(SyntheticHalos(), 0).sample(30))
+    ours = profile(each.kappa for each in HaloProducer(SyntheticHalos(), 0).sample(30))
     np.testing.assert_allclose(ours, real, rtol=0.35)
 
 

@@ -24,7 +24,7 @@ from lensmill.runs.examples import ExampleProducer
 from lensmill.recipe.loading import load_recipe
 fuzz = runpy.run_path(sys.argv[1])
 readers = {name: parser.read for name, parser in fuzz["parsers"]().items()}
-readers["plan"] = lambda path: ExampleProducer(recipe := load_recipe(path), "").plan(recipe.examples_per_shard)
+readers["plan"] = lambda path: ExampleProducer(each := load_recipe(path), "").plan(each.examples_per_shard)
 fuzz["cap_memory"](256 * 2**20)
 found = {}
 for name, (reader, path) in json.loads(sys.argv[2]).items():

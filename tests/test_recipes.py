@@ -80,7 +80,7 @@ def test_the_settings_in_a_manifest_are_a_recipe(name):
         ),
         (
             {"kappa": [{"kind": "synthetic", "theta_e": [1, 2]}]},
-            r"kappa\[0\].theta_e: give a number, or a law",
+            r"kappa\[0\].theta_e: give a number, or a distribution",
         ),
         ({"kappa": [{"kind": "maps", "path": "http://a/b"}]}, "must be local, gs:// or s3://"),
         ({"observation": {"psf_cutout_size": 20}}, "is even.*the convention censai"),
@@ -136,8 +136,8 @@ def test_bad_yaml_is_explained(tmp_path, text, message):
         ({"normal": [0, 1], "min": 12}, stats.truncnorm(12, np.inf)),
     ],
 )
-def test_laws_match_scipys(law, expected):
-    distribution, rng = Distribution.parse(law), np.random.default_rng(0)
+def test_laws_match_scipys(distribution, expected):
+    distribution, rng = Distribution.parse(distribution), np.random.default_rng(0)
     assert stats.kstest([distribution.draw(rng) for _ in range(3000)], expected.cdf).pvalue > 0.01
 
 

@@ -202,7 +202,7 @@ def test_a_passing_read_error_costs_no_finished_shard(lensmill, tmp_path, monkey
 
 @pytest.mark.parametrize("remedy", ["skip", "mend"])
 def test_a_conversion_that_met_a_bad_input_needs_no_overwrite(lensmill, tmp_path, monkeypatch, remedy):
-    monkeypatch.setattr("lensmill.datasets.claim.WORTH_KEEPING_BYTES", 100)
+    monkeypatch.setattr("lensmill.datasets.output_folder.WORTH_KEEPING_BYTES", 100)
     folder, out = samples.class_folders(tmp_path / "in"), tmp_path / "out"
     command = ("convert imagenet", folder, "--train_shards=12", "--output_dir", out)
     (bad := folder / "bee/bee_2.JPEG").write_bytes(bad.read_bytes()[:700])

@@ -11,7 +11,7 @@ from scipy import stats
 
 from lensmill import KappaMap, read_dataset
 from lensmill.datasets import shuffle
-from lensmill.datasets.dealing import deal
+from lensmill.datasets.assignment import assign_to_splits
 from lensmill.records.example import encode_example
 from tests import reference
 from tests.support import kappa_map, manifest, pipeline, shards, write_records
@@ -99,18 +99,26 @@ def test_groups_stay_together(lensmill, tmp_path, key):
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=9), st.integers(1, 99), st.integers(0, 9))
 def test_no_deal_of_groups_is_nearer_to_the_share(sizes, percent, seed):
     shares = {"train": percent / 100, "val": (100 - percent) / 100}
-    dealt = deal(np.arange(len(sizes)), np.array(sizes), shares, np.random.default_rng(seed), by_size=True)
+    assignment = assign_to_splits(
+        np.arange(len(sizes)), np.array(sizes), shares, np.random.default_rng(seed), by_size=True
+    )
     target = sum(sizes) * percent // 100
     possible = (sum(subset) for n in range(1, len(sizes)) for subset in combinations(sizes, n))
-    assert set(dealt.splits) == {0, 1}
-    assert abs(dealt.sizes[dealt.splits == 0].sum() - target) == min(abs(each - target) for each in possible)
+    assert set(assignment.splits) == {0, 1}
+    assert abs(assignment.sizes[assignment.splits == 0].sum() - target) == min(
+        abs(each - target) for each in possible
+    )
 
 
 def test_many_groups_are_dealt_exactly():
     rng = np.random.default_rng(0)
     sizes = rng.integers(1, 90, 50_000)
-    dealt = deal(np.arange(len(sizes)), sizes, {"a": 0.5, "b": 0.25, "c": 0.25}, rng, by_size=True)
-    assert np.bincount(dealt.splits, sizes) == pytest.approx(sizes.sum() * np.array([0.5, 0.25, 0.25]), abs=1)
+    assignment = assign_to_splits(
+        np.arange(len(sizes)), sizes, {"a": 0.5, "b": 0.25, "c": 0.25}, rng, by_size=True
+    )
+    assert np.bincount(assignment.splits, sizes) == pytest.approx(
+        sizes.sum() * np.array([0.5, 0.25, 0.25]), abs=1
+    )
 
 
 def test_parsed_records_stay_parsed_and_temporary_files_go(tmp_path):

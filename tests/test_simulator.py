@@ -17,6 +17,7 @@ from pyarrow import parquet
 from scipy import stats
 
 import lensmill
+from beam_pipelines.lenses import make_lenses
 from lensmill import Galaxy, LensmillError, Simulator, lens_pair, load, read_dataset, show
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.grid import Grid
@@ -309,3 +310,10 @@ def test_the_truth_is_distributed_as_it_was_released(data, run):
         for limit, share in points:
             spread = np.sqrt(max(share * (1 - share), 1e-3) * (1 / count + 1 / len(values)))
             assert abs(distributions.share_up_to(values, limit) - share) < 4.2 * spread, (name, limit)
+
+
+def test_another_program_runs_the_pipeline_of_a_run(tmp_path):
+    for seed in (1, 2):
+        with pipeline() as p:
+            make_lenses(p, TINY, tmp_path, overwrite=True, seed=seed, count=10)
+        assert list(read_dataset(tmp_path / "train")) == list(Simulator(TINY, seed=seed, count=10))

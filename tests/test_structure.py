@@ -1,6 +1,6 @@
 """Imports go only downward, and heavy libraries load only where they are needed."""
 
-import re
+import ast
 import subprocess
 import sys
 
@@ -8,17 +8,50 @@ import pytest
 
 from tests.support import ROOT
 
+LAYERS = [
+    "version errors limits text seeds arrays caching damage",
+    "storage",
+    "settings",
+    "distributions records array_files",
+    "datasets",
+    "physics",
+    "inputs",
+    "recipe",
+    "stages simulation",
+    "scene simulator",
+    "runs converters",
+    "load",
+    "report",
+    "apache_beam",
+    "transforms",
+    "beam_pipelines",
+]
+"""The parts of `lensmill`, then the other packages. Each may import only those before it."""
+ORDER = [name for layer in LAYERS for name in layer.split()]
 
-@pytest.mark.parametrize(
-    ("floor", "forbidden"),
-    [("lensmill", "apache_beam|transforms|beam_pipelines"), ("transforms", "beam_pipelines")],
-)
-def test_imports_go_only_downward(floor, forbidden):
-    sources = list((ROOT / floor).rglob("*.py"))
-    assert sources
-    assert not [
-        path for path in sources if re.search(rf"^\s*(from|import) ({forbidden})\b", path.read_text(), re.M)
+
+def imported(path):
+    """The part or package behind each import of a file, wherever in the file it stands."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for name in (
+                ".".join(filter(None, (getattr(node, "module", ""), each.name))) for each in node.names
+            ):
+                yield name.removeprefix("lensmill.").partition(".")[0]
+
+
+def test_imports_go_only_downward():
+    files = [
+        path for top in ("lensmill", "transforms", "beam_pipelines") for path in (ROOT / top).rglob("*.py")
     ]
+    files.remove(ROOT / "lensmill/__init__.py")
+    upward = set()
+    for path in files:
+        part = (
+            path.relative_to(ROOT).as_posix().removeprefix("lensmill/").partition("/")[0].removesuffix(".py")
+        )
+        upward |= {(part, name) for name in imported(path) if name in ORDER[ORDER.index(part) + 1 :]}
+    assert len(files) > 100 and not upward
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,11 @@ import xxhash
 from apache_beam.metrics import Metrics
 
 from lensmill import seeds
-from lensmill.datasets.occupants import Occupant, refuse_own_inputs
+from lensmill.datasets.existing_runs import ExistingRun, refuse_own_inputs
 from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.plan import Plan, Task
+from lensmill.datasets.producers import Producer
 from lensmill.datasets.shards import Element
-from lensmill.datasets.sources import Source
 from lensmill.errors import InputError
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord, Rejection, rejections_in
@@ -25,7 +25,7 @@ from lensmill.settings import Settings
 from transforms import storage_options  # noqa: F401  (every worker that loads a transform needs it)
 
 S = TypeVar("S", bound=Settings)
-_FILES: WeakKeyDictionary[beam.Pipeline, tuple[list[str], list[Occupant]]] = WeakKeyDictionary()
+_FILES: WeakKeyDictionary[beam.Pipeline, tuple[list[str], list[ExistingRun]]] = WeakKeyDictionary()
 
 
 def count(name: str, amount: int = 1) -> None:
@@ -40,7 +40,7 @@ def displayed(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def declare_files(
-    pipeline: beam.Pipeline, read: Iterable[str] = (), replaced: Iterable[Occupant] = ()
+    pipeline: beam.Pipeline, read: Iterable[str] = (), replaced: Iterable[ExistingRun] = ()
 ) -> None:
     """Notes what a transform reads or replaces, and raises if any branch of the pipeline does the other."""
     inputs, doomed = _FILES.setdefault(pipeline, ([], []))
@@ -103,7 +103,7 @@ def map_records(
 
 
 class Start(beam.DoFn):
-    """The step of a `Once`. A sink, applied later, may add `preparations` and `checks` to run first."""
+    """The step of a `AfterAll`. A sink, applied later, may add `preparations` and `checks` to run first."""
 
     def __init__(self, function: Callable[..., Any], resumed: Output | None) -> None:
         self.resumed = resumed
@@ -117,7 +117,7 @@ class Start(beam.DoFn):
         return self._function(*lists)
 
 
-class Once(beam.PTransform):
+class AfterAll(beam.PTransform):
     """Calls `function` once, with each collection of `after` as a list, when all are complete.
 
     The result is what `function` yields. The collections must be small. Give `resumed` if the steps that
@@ -136,8 +136,8 @@ class Once(beam.PTransform):
         return start | beam.Impulse() | "Call" >> call.with_output_types(Any)
 
 
-class Spread(Once):
-    """`Once`, whose results go to all workers as tasks.
+class FanOut(AfterAll):
+    """`AfterAll`, whose results go to all workers as tasks.
 
     Unlike `Reshuffle`, numbering them lets the local runner deal them in turn, and so evenly.
     """
@@ -157,25 +157,25 @@ class Spread(Once):
         )
 
 
-def _require_path(element: object, source: str) -> tuple[()]:
+def _require_path(element: object, name: str) -> tuple[()]:
     if not isinstance(element, str | None):
         raise InputError(
-            f"{source} makes its own records, so it would discard the {type(element).__name__} that it was "
+            f"{name} makes its own records, so it would discard the {type(element).__name__} that it was "
             "given. Apply it to the pipeline, or to the paths from a step that it must wait for"
         )
     return ()
 
 
 class _Produce(beam.DoFn):
-    def __init__(self, source: Source, plan: Plan, resumed: Output | None, keep_rejections: bool) -> None:
-        self._source = source
+    def __init__(self, producer: Producer, plan: Plan, resumed: Output | None, keep_rejections: bool) -> None:
+        self._producer = producer
         self._plan = plan
         self._resumed = resumed
         self._keep_rejections = keep_rejections
 
     def process(self, task: Task) -> Iterator[Element]:
         made = 0
-        for element in self._source.unfinished(self._plan, task, self._resumed):
+        for element in self._producer.unfinished(self._plan, task, self._resumed):
             for reason, amount in rejections_in(element):
                 count(f"rejected_{reason}", amount)
             made += not isinstance(element, Rejection)
@@ -184,7 +184,7 @@ class _Produce(beam.DoFn):
         count(f"{self._source.kind.kind if self._source.kind else 'raw'}_records", made)
 
 
-class SourceTransform(beam.PTransform):
+class ProducerTransform(beam.PTransform):
     """A root transform whose elements carry slots, for `WriteDataset(output, plan=source.plan)`.
 
     With `resume=output`, shards that are finished there are not made again. Applied to the paths that
@@ -193,14 +193,14 @@ class SourceTransform(beam.PTransform):
 
     def __init__(
         self,
-        source: Source,
+        producer: Producer,
         settings: Mapping[str, Any],
         examples_per_shard: int | None,
         resume: Destination | None = None,
         keep_rejections: bool = False,
     ) -> None:
         super().__init__()
-        self._source = source
+        self._producer = producer
         self._settings = settings
         self._examples_per_shard = examples_per_shard
         self._resume = resume
@@ -209,15 +209,15 @@ class SourceTransform(beam.PTransform):
     @cached_property
     def plan(self) -> Plan:
         """The shards that the elements belong to, and all that decides their content."""
-        return replace(self._source.plan(self._examples_per_shard), settings=self._settings)
+        return replace(self._producer.plan(self._examples_per_shard), settings=self._settings)
 
     def display_data(self) -> dict[str, Any]:
         return displayed(self._settings)
 
     def expand(self, upstream: Any) -> beam.PCollection:
-        kind = self._source.kind or RawRecord
+        kind = self._producer.kind or RawRecord
         hint = beam.typehints.Union[kind, Rejection] if self._keep_rejections else kind
-        produce = beam.ParDo(_Produce(self._source, self.plan, self._resumed, self._keep_rejections))
+        produce = beam.ParDo(_Produce(self._producer, self.plan, self._resumed, self._keep_rejections))
         return self._tasks(upstream) | "Produce" >> produce.with_output_types(hint)
 
     @property
@@ -225,8 +225,8 @@ class SourceTransform(beam.PTransform):
         return None if self._resume is None else Output.at(self._resume, self.plan)
 
     def _tasks(self, upstream: Any) -> beam.PCollection:
-        source, plan, after = self._source, self.plan, []
+        producer, plan, after = self._producer, self.plan, []
         declare_files(upstream.pipeline, read=plan.inputs)
         if isinstance(upstream, beam.PCollection):
             after.append(upstream | "Wait" >> beam.FlatMap(_require_path, type(self).__name__))
-        return upstream.pipeline | Spread(lambda *_: source.tasks(plan), *after, resumed=self._resumed)
+        return upstream.pipeline | FanOut(lambda *_: producer.tasks(plan), *after, resumed=self._resumed)

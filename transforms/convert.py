@@ -17,10 +17,10 @@ from lensmill.converters.hdf5 import Hdf5Converter
 from lensmill.converters.imagenet import ImagenetConverter
 from lensmill.converters.npz import NpzConverter
 from lensmill.converters.pyramid import PyramidConverter
-from lensmill.datasets.claim import check, claim
 from lensmill.datasets.mending import is_whole
+from lensmill.datasets.output_folder import check, prepare_output
 from lensmill.storage.paths import PathLike
-from transforms.base import Configured, Once, Spread, count, declare_files
+from transforms.base import AfterAll, Configured, FanOut, count, declare_files
 from transforms.shuffle import GatherShards, ScatterRuns
 
 Paths = PathLike | Sequence[PathLike]
@@ -42,11 +42,11 @@ class Convert(Configured[Any]):
         if not self._is_claimed:
             doomed = check(conversion.output, overwrite=overwrite)
             declare_files(start.pipeline, conversion.output.plan.inputs, doomed)
-            take_folder = partial(claim, conversion.output, overwrite=overwrite, repair=repair)
-            claimed.append(start | "Claim" >> Once(take_folder))
+            take_folder = partial(prepare_output, conversion.output, overwrite=overwrite, repair=repair)
+            claimed.append(start | "Claim" >> AfterAll(take_folder))
         if overwrite or repair or not is_whole(conversion.output):
             written.append(self._write(start.pipeline, claimed))
-        folders = start | "Finish" >> Once(lambda *_: conversion.finish(), *claimed, *written)
+        folders = start | "Finish" >> AfterAll(lambda *_: conversion.finish(), *claimed, *written)
         folders.element_type = str
         return folders
 
@@ -61,11 +61,11 @@ class Convert(Configured[Any]):
         def convert(task: StoredTask) -> None:
             count("items_converted", conversion.convert(task))
 
-        tasks = pipeline | "Tasks" >> Spread(self._task_maker(), *claimed)
+        tasks = pipeline | "Tasks" >> FanOut(self._task_maker(), *claimed)
         converted = tasks | "Convert" >> beam.Map(convert)
         if not (joins := conversion.joins()):
             return converted
-        return pipeline | "Files" >> Spread(lambda _: joins, converted) | "Join" >> beam.Map(conversion.join)
+        return pipeline | "Files" >> FanOut(lambda _: joins, converted) | "Join" >> beam.Map(conversion.join)
 
     def _task_maker(self) -> Callable[..., list[StoredTask]]:
         """Many items stay out of the graph, where they cost seconds a megabyte and may exceed a limit."""
@@ -142,7 +142,7 @@ class ConvertNpz(Convert):
         read = beam.FlatMap(converter.kept_rows).with_output_types(RawRecord)
         write = GatherShards(shuffle, output, consume=lambda file, rows: converter.write(output, file, rows))
         return (
-            pipeline | Spread(lambda *_: stretches, *claimed) | "Read" >> read | ScatterRuns(shuffle) | write
+            pipeline | FanOut(lambda *_: stretches, *claimed) | "Read" >> read | ScatterRuns(shuffle) | write
         )
 
 

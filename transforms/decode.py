@@ -13,7 +13,7 @@ from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sample, Sa
 from lensmill.inputs.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings
 from lensmill.records.slots import Slot
 from lensmill.storage.paths import PathLike
-from transforms.base import SourceTransform, count
+from transforms.base import ProducerTransform, count
 
 
 class _DecoderHandler(ModelHandler[Slot, Sample, Decoder]):
@@ -38,7 +38,7 @@ class _DecoderHandler(ModelHandler[Slot, Sample, Decoder]):
         return True
 
 
-class Decode(SourceTransform):
+class Decode(ProducerTransform):
     """A sampler's records, in the order of their slots, with the model loaded once a worker."""
 
     def __init__(

@@ -7,13 +7,13 @@ import apache_beam as beam
 from lensmill import Galaxy, Rejection
 from lensmill.datasets.output import Destination
 from lensmill.inputs.galaxies.augment import augment_galaxy
-from lensmill.inputs.galaxies.cosmos import CosmosSource
+from lensmill.inputs.galaxies.cosmos import CosmosProducer
 from lensmill.stages import AugmentGalaxiesSettings, DrawGalaxiesSettings
 from lensmill.storage.paths import PathLike
-from transforms.base import Configured, SourceTransform, generator_for, map_records
+from transforms.base import Configured, ProducerTransform, generator_for, map_records
 
 
-class DrawGalaxies(SourceTransform):
+class DrawGalaxies(ProducerTransform):
     """Draws each galaxy of a GalSim catalogue as a `Galaxy`, with its PSF and noise spectrum.
 
     With `keep_rejections`, a stamp that `signal_pixels` drops leaves a `Rejection` for the sink to count.
@@ -31,7 +31,7 @@ class DrawGalaxies(SourceTransform):
         **settings: Any,
     ) -> None:
         checked = DrawGalaxiesSettings.parse({"path": path, **settings})
-        source = CosmosSource(checked, checked.seed, attributes=checked.store_attributes)
+        source = CosmosProducer(checked, checked.seed, attributes=checked.store_attributes)
         super().__init__(source, checked.as_json(), checked.examples_per_shard, resume, keep_rejections)
 
 

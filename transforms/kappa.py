@@ -7,14 +7,14 @@ import apache_beam as beam
 from lensmill import Deflection, KappaMap
 from lensmill.datasets.output import Destination
 from lensmill.inputs.kappa.augment import augment_kappa, usable
-from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.physics.deflection import deflection_of
 from lensmill.stages import AugmentKappaSettings, ComputeDeflectionsSettings, ReadKappaMapsSettings
 from lensmill.storage.paths import PathLike
-from transforms.base import Configured, SourceTransform, generator_for, map_records
+from transforms.base import Configured, ProducerTransform, generator_for, map_records
 
 
-class ReadKappaMaps(SourceTransform):
+class ReadKappaMaps(ProducerTransform):
     """Reads FITS, NumPy or HDF5 files as `KappaMap`s: each map once, or `count` of them in turn.
 
     Example:
@@ -23,7 +23,7 @@ class ReadKappaMaps(SourceTransform):
 
     def __init__(self, path: PathLike, *, resume: Destination | None = None, **settings: Any) -> None:
         checked = ReadKappaMapsSettings.parse({"path": path, **settings})
-        source = MapSource(checked, checked.count, checked.seed)
+        source = MapProducer(checked, checked.count, checked.seed)
         super().__init__(source, checked.as_json(), checked.examples_per_shard, resume)
 
 

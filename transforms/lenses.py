@@ -16,10 +16,10 @@ from lensmill.simulation.selection import rejection_reason
 from lensmill.simulator import lens_one_pair, pair_recipe
 from lensmill.stages import FilterLensesSettings
 from lensmill.storage.paths import PathLike
-from transforms.base import Configured, SourceTransform, count, displayed
+from transforms.base import Configured, ProducerTransform, count, displayed
 
 
-class SimulateLenses(SourceTransform):
+class SimulateLenses(ProducerTransform):
     """Renders a recipe's lenses from the pools that `PreparePools` makes of the same recipe.
 
     `recipe` is a built-in name or a YAML file; keyword arguments replace its keys, or give all of them.
@@ -48,7 +48,7 @@ class SimulateLenses(SourceTransform):
 class LensPairs(beam.PTransform):
     """Lenses each pair of a `Galaxy` and a `KappaMap`, as `lensmill.lens_pair` does.
 
-    A pair's PSF and noise depend on `seed` and on the pair's slots, or else its ids, or else its content. A lens
+    A pair's PSF and noise depend on `seed` and on its slots, or else its ids, or else its content. A lens
     takes its galaxy's slot, or else its map's, and carries its truth there.
 
     Example:

@@ -11,7 +11,7 @@ from apache_beam.pipeline import AppliedPTransform
 from lensmill.datasets.output import Output
 from lensmill.datasets.plan import Plan
 from lensmill.errors import OutputError
-from transforms.base import Configured, Once, SourceTransform, Start
+from transforms.base import AfterAll, Configured, ProducerTransform, Start
 from transforms.lenses import LensPairs
 
 
@@ -26,7 +26,7 @@ def before_any_record(
     if start := _start_of(records, output):
         start.transform.fn.preparations.append(action)
         return []
-    return [beam.pvalue.AsList(records.pipeline | "Prepare" >> Once(action))]
+    return [beam.pvalue.AsList(records.pipeline | "Prepare" >> AfterAll(action))]
 
 
 def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) -> Output:
@@ -38,7 +38,7 @@ def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) ->
     leaves = _leaves(records, with_side_inputs=True)
     for applied in dict.fromkeys(each for leaf in leaves for each in _enclosing(leaf)):
         transform = applied.transform
-        if isinstance(transform, SourceTransform):
+        if isinstance(transform, ProducerTransform):
             settings = transform.plan.settings
             watched = tuple(dict.fromkeys((*plan.watched, *transform.plan.watched)))
             plan = replace(plan, inputs={**transform.plan.inputs, **plan.inputs}, watched=watched)
@@ -89,7 +89,7 @@ def _leaves(records: beam.PCollection, with_side_inputs: bool) -> Iterator[Appli
     for leaf in found:
         yield leaf
         # What a source only waits for decides nothing.
-        is_source = any(isinstance(each.transform, SourceTransform) for each in _enclosing(leaf))
+        is_source = any(isinstance(each.transform, ProducerTransform) for each in _enclosing(leaf))
         producers = _producers(leaf, with_side_inputs and not is_source)
         found += [each for each in dict.fromkeys(producers) if each not in found]
 

@@ -9,16 +9,16 @@ from lensmill import storage
 from lensmill.inputs.vae.sampling import Sampler
 from lensmill.recipe.loading import RecipeLike, load_recipe
 from lensmill.simulation.parents import ParentSet, parent_sets
-from lensmill.simulation.preparation import Pools, deal_pools
+from lensmill.simulation.preparation import Pools, assign_parents
 from lensmill.storage.paths import PathLike
-from transforms.base import Once, SourceTransform, displayed
+from transforms.base import AfterAll, ProducerTransform, displayed
 from transforms.decode import Decode
 from transforms.shuffle import GatherShards, ScatterRuns
 from transforms.write import WritePlanned
 
 
 class PreparePools(beam.PTransform):
-    """Makes each parent of a recipe once, deals the parents to splits, and shuffles them into `pools`.
+    """Makes each parent of a recipe once, assigns the parents to splits, and shuffles them into `pools`.
 
     It takes a recipe as `SimulateLenses` does. Finished pools are reused. The result names the pools'
     folders; apply `SimulateLenses` to it, or run that in a later pipeline.
@@ -43,28 +43,30 @@ class PreparePools(beam.PTransform):
         pools.check(overwrite)
         wanted = [each for each in self._sets if overwrite or not pools.is_whole(each.name)]
         names = [each.name for each in wanted]
-        claimed = start | "Claim" >> Once(partial(pools.claim, overwrite))
+        prepared = start | "Claim" >> AfterAll(partial(pools.prepare_output, overwrite))
         runs = [
-            claimed
+            prepared
             | f"Make {name}" >> _maker(parents)
             | f"Scatter {name}" >> ScatterRuns(pools.shuffles[name])
             for name, parents in zip(names, wanted, strict=True)
         ]
-        deal = Once(lambda _, *lists: deal_pools(pools, dict(zip(names, lists, strict=True))), claimed, *runs)
-        dealt = start | "Deal" >> deal
+        assign_to_splits = AfterAll(
+            lambda _, *lists: assign_parents(pools, dict(zip(names, lists, strict=True))), prepared, *runs
+        )
+        assignment = start | "Assign" >> assign_to_splits
         written = [
             own
-            | f"Gather {name}" >> GatherShards(pools.shuffles[name], pools.outputs[name], [dealt])
+            | f"Gather {name}" >> GatherShards(pools.shuffles[name], pools.outputs[name], [assignment])
             | f"Write {name}" >> WritePlanned(pools.outputs[name])
             for name, own in zip(names, runs, strict=True)
         ]
-        folders = start | "Folders" >> Once(lambda *_: pools.folders(), dealt, *written)
+        folders = start | "Folders" >> AfterAll(lambda *_: pools.folders(), assignment, *written)
         folders.element_type = str
         return folders
 
 
-def _maker(parents: ParentSet) -> SourceTransform:
-    source, settings = parents.source, parents.pool_settings()
-    if isinstance(source, Sampler):
-        return Decode(source, settings, parents.task_size)
-    return SourceTransform(source, settings, parents.task_size, keep_rejections=True)
+def _maker(parents: ParentSet) -> ProducerTransform:
+    producer, settings = parents.producer, parents.pool_settings()
+    if isinstance(producer, Sampler):
+        return Decode(producer, settings, parents.task_size)
+    return ProducerTransform(producer, settings, parents.task_size, keep_rejections=True)

@@ -7,22 +7,22 @@ from typing import Any
 import apache_beam as beam
 
 from lensmill import RawRecord, Rejection
-from lensmill.datasets.mixture import MixtureSource
+from lensmill.datasets.mixture import MixtureProducer
 from lensmill.datasets.output import Destination
+from lensmill.datasets.producers import DatasetProducer, Producer
 from lensmill.datasets.reader import Dataset
-from lensmill.datasets.sources import DatasetSource, Source
 from lensmill.errors import SettingsError
 from lensmill.records.kinds import KINDS, parse_record
 from lensmill.records.record import Record
 from lensmill.settings import suggestion
 from lensmill.stages import ReadDatasetSettings
 from lensmill.storage.paths import PathLike
-from transforms.base import SourceTransform, count, displayed, map_records
+from transforms.base import ProducerTransform, count, displayed, map_records
 
 Kind = str | type[Record] | None
 
 
-class ReadDataset(SourceTransform):
+class ReadDataset(ProducerTransform):
     """Reads datasets, ours or plain folders of TFRecords, as `Lens`, `KappaMap`, `Galaxy` or `Deflection`.
 
     The kind is the first record's unless `kind` names one; with `parse=False`, records of any kind come
@@ -47,14 +47,17 @@ class ReadDataset(SourceTransform):
         expected = _record_type(kind)
         if parse and (first := next(dataset.parsed(expected), None)):
             expected = type(first)
-        source: Source = DatasetSource(dataset, expected if parse else None)
+        producer: Producer = DatasetProducer(dataset, expected if parse else None)
         size = checked.examples_per_shard
         if checked.count:
-            source, size = MixtureSource(paths, checked.weights, checked.count, source.kind), size or 1000
+            producer, size = (
+                MixtureProducer(paths, checked.weights, checked.count, producer.kind),
+                size or 1000,
+            )
         elif checked.weights:
             raise SettingsError("weights: they divide a count among the datasets, so give count too")
         shown = {"path": list(dataset.fingerprints), **checked.as_json()}
-        super().__init__(source, shown, size, resume)
+        super().__init__(producer, shown, size, resume)
 
 
 @beam.typehints.with_input_types(beam.typehints.Union[bytes, RawRecord, Rejection])

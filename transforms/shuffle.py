@@ -11,17 +11,17 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.transforms.window import GlobalWindows
 
 from lensmill import RawRecord, Rejection, storage
-from lensmill.datasets.dealing import Deal
+from lensmill.datasets.assignment import SplitAssignment
 from lensmill.datasets.groups import group_by_feature
 from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shuffle import (
     Gather,
-    Run,
     Scatter,
     Shuffle,
+    SortedRun,
+    assign_groups,
     checksum,
-    deal_groups,
     gather,
     plan_gathers,
     tally_groups,
@@ -30,14 +30,14 @@ from lensmill.datasets.shuffle import (
 from lensmill.errors import OutputError
 from lensmill.records.record import Record
 from lensmill.stages import ShuffleSplitSettings
-from transforms.base import Configured, Once, Spread, count
+from transforms.base import AfterAll, Configured, FanOut, count
 
 Consumer = Callable[[int, Iterator[Record | RawRecord]], None]
 
 
 @beam.typehints.with_input_types(beam.typehints.Union[Record, RawRecord, Rejection, bytes])
 class ShuffleSplit(Configured[ShuffleSplitSettings]):
-    """Shuffles any records globally, in bounded memory, and deals them to splits.
+    """Shuffles any records globally, in bounded memory, and assigns them to splits.
 
     Records come out unchanged, each in a new slot whose `split` names its split; bytes come out as
     `RawRecord`s. A record keeps its row of the truth. Its place depends on the seed and its slot, or on its
@@ -75,18 +75,18 @@ class ShuffleSplit(Configured[ShuffleSplitSettings]):
             examples_per_shard=settings.examples_per_shard,
             num_shards=settings.num_shards,
             group_of=partial(group_by_feature, settings.group_by) if settings.group_by else None,
-            deal_path=storage.join(scratch, "deal"),
+            assignment_path=storage.join(scratch, "deal"),
         )
-        runs, dealt = records | ScatterRuns(shuffle), []
+        runs, assignment = records | ScatterRuns(shuffle), []
         if settings.group_by:
-            dealt.append(records.pipeline | "Deal" >> Once(partial(_deal, shuffle), runs))
-        shuffled = runs | GatherShards(shuffle, resumed, dealt)
+            assignment.append(records.pipeline | "Assign" >> AfterAll(partial(_assign, shuffle), runs))
+        shuffled = runs | GatherShards(shuffle, resumed, assignment)
         shuffled.element_type = _shuffled_type(records.element_type)
         return shuffled
 
 
-def _deal(shuffle: Shuffle, runs: list[Run]) -> None:
-    deal_groups(shuffle, tally_groups(runs)).write(shuffle.deal_path)
+def _assign(shuffle: Shuffle, runs: list[SortedRun]) -> None:
+    assign_groups(shuffle, tally_groups(runs)).write(shuffle.assignment_path)
 
 
 class ScatterRuns(beam.PTransform):
@@ -101,7 +101,7 @@ class ScatterRuns(beam.PTransform):
 
 
 class GatherShards(beam.PTransform):
-    """The second half: from the runs to each shard's records, once `after` says that groups are dealt.
+    """The second half: from the runs to each shard's records, once `after` says that groups are assigned.
 
     With `consume`, each shard's records go to that function, and the result is empty.
     """
@@ -122,20 +122,22 @@ class GatherShards(beam.PTransform):
     def expand(self, runs: beam.PCollection) -> beam.PCollection:
         shuffle, resumed = self._shuffle, self._resumed
 
-        def plan(runs: list[Run], *_: object) -> Iterator[Gather]:
+        def plan(runs: list[SortedRun], *_: object) -> Iterator[Gather]:
             if resumed and resumed.is_complete():
                 return iter(())
             if resumed:
                 _require_same_records(resumed, checksum(shuffle, runs))
-            dealt = Deal.read(shuffle.deal_path) if shuffle.group_of else None
-            return plan_gathers(shuffle, runs if shuffle.has_own_slots else untied(runs), dealt)
+            assignment = SplitAssignment.read(shuffle.assignment_path) if shuffle.group_of else None
+            return plan_gathers(shuffle, runs if shuffle.has_own_slots else untied(runs), assignment)
 
-        tasks = runs.pipeline | Spread(plan, runs, *self._after, resumed=resumed)
+        tasks = runs.pipeline | FanOut(plan, runs, *self._after, resumed=resumed)
         gathered = tasks | "Gather" >> beam.ParDo(_Gather(shuffle, resumed, self._consume)).with_outputs(
             "done", main="records"
         )
         if not (resumed and storage.is_within(shuffle.scratch, resumed.scratch)):  # Or the sink removes it.
-            _ = runs.pipeline | "Clean" >> Once(lambda _: storage.remove_tree(shuffle.scratch), gathered.done)
+            _ = runs.pipeline | "Clean" >> AfterAll(
+                lambda _: storage.remove_tree(shuffle.scratch), gathered.done
+            )
         gathered.records.element_type = Any
         return gathered.records
 
@@ -182,13 +184,13 @@ class _Gather(beam.DoFn):
         self._shuffle = shuffle
         self._resumed = resumed
         self._consume = consume
-        self._deal: Deal | None = None
+        self._assign: SplitAssignment | None = None
 
     def process(self, task: Gather) -> Iterator[Any]:
         if not (self._resumed and self._resumed.is_finished(task.first.split, task.first.shard)):
-            if self._shuffle.group_of and self._deal is None:
-                self._deal = Deal.read(self._shuffle.deal_path)
-            records = gather(self._shuffle, task, self._deal)
+            if self._shuffle.group_of and self._assign is None:
+                self._assign = SplitAssignment.read(self._shuffle.assignment_path)
+            records = gather(self._shuffle, task, self._assign)
             if self._consume:
                 self._consume(task.first.shard, records)
             else:

@@ -10,17 +10,17 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from lensmill import RawRecord, Rejection
-from lensmill.datasets.claim import check, claim
 from lensmill.datasets.finish import finish
 from lensmill.datasets.mending import is_whole
 from lensmill.datasets.output import Destination, Output
-from lensmill.datasets.parts import Part, PartWriter, check_afresh, claim_afresh, numbered, place
+from lensmill.datasets.output_folder import check, prepare_output
+from lensmill.datasets.parts import Part, PartWriter, check_afresh, numbered, place, prepare_afresh
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import BundleWriter, merge_pieces
 from lensmill.errors import OutputError, SettingsError
 from lensmill.records.record import Record
 from lensmill.stages import WriteDatasetSettings
-from transforms.base import Configured, Once, Spread, count, declare_files, displayed
+from transforms.base import AfterAll, Configured, FanOut, count, declare_files, displayed
 from transforms.lineage import before_any_record, refuse_gaps, with_lineage
 from transforms.shuffle import ShuffleSplit
 
@@ -76,7 +76,9 @@ class WriteDataset(Configured[WriteDatasetSettings]):
         else:
             refuse_gaps(records, output, self._is_planned)
         if self._is_planned:
-            return records | WritePlanned(output, partial(claim, output, overwrite=overwrite, repair=repair))
+            return records | WritePlanned(
+                output, partial(prepare_output, output, overwrite=overwrite, repair=repair)
+            )
         if not records.windowing.is_default():
             records |= beam.WindowInto(GlobalWindows())
         if num_shards:
@@ -111,16 +113,16 @@ class _WriteUnplanned(beam.PTransform):
         output, overwrite = self._output, self._overwrite
 
         def shards(parts: list[Part]) -> Iterator[Part]:
-            claim_afresh(output, overwrite)
+            prepare_afresh(output, overwrite)
             return numbered(output, parts)
 
         parts = records | "Write" >> beam.ParDo(_WriteParts(output, self._by_shard)).with_output_types(Any)
-        placed = records.pipeline | Spread(shards, parts) | "Place" >> beam.Map(partial(place, output))
+        placed = records.pipeline | FanOut(shards, parts) | "Place" >> beam.Map(partial(place, output))
         return _finished(output, placed)
 
 
 def _finished(output: Output, written: beam.PCollection) -> beam.PCollection:
-    folders = written.pipeline | "Finish" >> Once(lambda _: finish(output), written)
+    folders = written.pipeline | "Finish" >> AfterAll(lambda _: finish(output), written)
     folders.element_type = str
     return folders
 

@@ -7,11 +7,12 @@ import apache_beam as beam
 from beam_pipelines.engines.engine import Engine
 from beam_pipelines.flags.main import LensFlags, Run
 from beam_pipelines.job import claimed, execute, say_rejections, summarise
+from beam_pipelines.lenses import make_lenses
 from beam_pipelines.progress import scatter_meter, shard_meter
 from beam_pipelines.terminal import plural, say
 from lensmill import storage
-from lensmill.datasets.claim import check
 from lensmill.datasets.output import Output
+from lensmill.datasets.output_folder import check
 from lensmill.datasets.plan import UNSPLIT
 from lensmill.recipe.loading import load_recipe
 from lensmill.recipe.schema import Recipe
@@ -22,24 +23,22 @@ from lensmill.simulation.parents import ParentSet, parent_sets
 from lensmill.simulation.pools import POOLS
 from lensmill.simulation.preparation import Pools
 from lensmill.text import size_text
-from transforms import PreparePools, SimulateLenses
-from transforms.write import WritePlanned
+from transforms import SimulateLenses
 
 
 def run(flags: Run, engine: Engine) -> None:
     """Makes the lenses of a recipe."""
     overrides = {name: value for name, value in flags.values_for(Recipe).items() if value is not None}
-    make_lenses(load_recipe(flags.recipe, **overrides), flags, engine)
+    run_recipe(load_recipe(flags.recipe, **overrides), flags, engine)
 
 
-def make_lenses(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: bool = True) -> None:
+def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: bool = True) -> None:
     """Prepares the pools, renders and writes the lenses, and draws the preview."""
     folder, sets = flags.output_dir, parent_sets(recipe)
     paths = [*(getattr(each.settings, "path", "") for each in sets), *rendering_paths(recipe)]
     engine.check_paths(folder, filter(None, paths))
     pools, preview = Pools.of(storage.join(folder, POOLS), sets), storage.join(folder, PREVIEW)
-    simulate = SimulateLenses(pools.root, recipe, resume=folder)
-    output = Output.at(folder, simulate.plan)
+    output = Output.at(folder, SimulateLenses(pools.root, recipe).plan)
     first_split = next(iter(output.folders.values()))
 
     def draw_preview(split: str) -> None:
@@ -47,8 +46,7 @@ def make_lenses(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: bo
             write_preview(split, preview)
 
     def build(pipeline: beam.Pipeline) -> None:
-        lenses = pipeline | PreparePools(pools.root, recipe) | simulate
-        _ = lenses | WritePlanned(output) | "Preview" >> beam.Map(draw_preview)
+        _ = make_lenses(pipeline, recipe, folder) | "Preview" >> beam.Map(draw_preview)
 
     # Any mistake that can be found without long work is raised before anything on disk changes.
     refuse_foreign_preview(preview)
@@ -59,7 +57,7 @@ def make_lenses(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: bo
     if flags.dry_run:
         return _say_estimate(sets, output)
     meters = [
-        scatter_meter(each.name, pools.outputs[each.name], each.source.counts()[UNSPLIT]) for each in sets
+        scatter_meter(each.name, pools.outputs[each.name], each.producer.counts()[UNSPLIT]) for each in sets
     ]
     with claimed(output, flags.overwrite, flags.repair):
         if flags.overwrite:

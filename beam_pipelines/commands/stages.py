@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from beam_pipelines.commands.run import make_lenses
+from beam_pipelines.commands.run import run_recipe
 from beam_pipelines.commands.stage import write_stage
 from beam_pipelines.engines.engine import Engine
 from beam_pipelines.flags import stages as declared
@@ -14,10 +14,10 @@ from lensmill import stages
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.reader import Dataset
 from lensmill.errors import SettingsError
-from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.recipe.idealised import Cuts, Optics
 from lensmill.recipe.loading import load_recipe
-from lensmill.records.layout import LayoutSurvey
+from lensmill.records.layout import LayoutFinder
 from transforms import (
     AugmentGalaxies,
     AugmentKappa,
@@ -84,9 +84,9 @@ def simulate(flags: declared.Simulate, engine: Engine) -> None:
         "galaxies": _stored_sets(flags.cosmos_datasets, flags.cosmos_datasets_weights),
         "kappa": _stored_sets(flags.kappa_datasets, flags.kappa_datasets_weights, kappa_fov=flags.kappa_fov),
         "observation": flags.values_for(Optics)
-        | {name: flags.law(name) for name in ("noise_rms", "psf_fwhm")},
+        | {name: flags.distribution(name) for name in ("noise_rms", "psf_fwhm")},
     }
-    make_lenses(load_recipe(recipe), flags, engine, keep_pools=False)
+    run_recipe(load_recipe(recipe), flags, engine, keep_pools=False)
 
 
 def validate(flags: declared.Validate, engine: Engine) -> None:
@@ -128,7 +128,7 @@ def _augment_maps(flags: declared.MapFlags, shift: bool, rescale: bool) -> Augme
     if not shift:
         settings["max_shift"] = 0
     if rescale:
-        field = min(file.fov * (1 - 2 * flags.crop / file.pixels) for file in MapSource(flags).files)
+        field = min(file.fov * (1 - 2 * flags.crop / file.pixels) for file in MapProducer(flags).files)
         low, high = flags.min_theta_e or 0.1 * field, flags.max_theta_e or 0.45 * field
         if field <= 0:
             raise SettingsError(f"--crop: {flags.crop} pixels from each side leaves nothing of a map")
@@ -152,8 +152,8 @@ def _shard_sizes(manifest: Manifest) -> dict[str, bytes]:
 
 
 def _first_kind(dataset: Dataset) -> str:
-    survey = LayoutSurvey()
+    finder = LayoutFinder()
     for record in (record for file in dataset.files for record in file.elements(None)):
-        survey.add(record)
+        finder.add(record)
         break
-    return survey.layout.kind
+    return finder.layout.kind

@@ -92,7 +92,7 @@ class Simulate(StageFlags, LensFlags, Optics):
     psf_fwhm_mean: float = Field(description="its mean before truncation,")
     psf_fwhm_std: NonNegative = Field(description="and its standard deviation.")
 
-    def law(self, name: str) -> Any:
+    def distribution(self, name: str) -> Any:
         """The four flags of `noise_rms` or `psf_fwhm`, as a recipe would give them."""
         low, high, mean, std = (getattr(self, f"{name}_{part}") for part in ("min", "max", "mean", "std"))
         return {"normal": (mean, std), "min": low, "max": high} if std else min(max(mean, low), high)

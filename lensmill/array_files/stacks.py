@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.array_files.fits_units import open_units
+from lensmill.array_files.fits_hdus import open_hdus
 from lensmill.array_files.hdf5_chunks import read_rows
 from lensmill.damage import as_damage, damage
 from lensmill.errors import InputError, LensmillError
@@ -159,7 +159,7 @@ def _open(file: IO[bytes], resources: contextlib.ExitStack, is_inflated: bool) -
 
 def _open_fits(file: IO[bytes], resources: contextlib.ExitStack) -> dict[str, Stack]:
     resources.enter_context(warnings.catch_warnings(action="ignore"))
-    units = open_units(file)
+    units = open_hdus(file)
     stacks: dict[str, Stack] = {}
     for number, unit in enumerate(units):
         for card in unit.header.cards:

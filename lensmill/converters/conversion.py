@@ -22,11 +22,11 @@ import numpy as np
 
 from lensmill import storage
 from lensmill.converters.base import Converter, Notes
-from lensmill.datasets.claim import still_claimed
 from lensmill.datasets.finish import finish
 from lensmill.datasets.manifest import SCHEMA_FILE, SIZE_FILE, Manifest, Shard
 from lensmill.datasets.mending import sound_sidecars
 from lensmill.datasets.output import Output, Receipt
+from lensmill.datasets.output_folder import is_still_ours
 from lensmill.datasets.plan import UNSPLIT, Plan, to_watch
 from lensmill.datasets.reader import ChecksummedFile
 from lensmill.datasets.shards import ShardId, write_shard
@@ -40,7 +40,7 @@ _ENOUGH_TASKS = 32
 """A file is left whole if it is at most one part in this many of the job."""
 
 
-class Task(NamedTuple):
+class ConversionTask(NamedTuple):
     """Some items, and the shard or segment that they make of each file that holds them."""
 
     number: int
@@ -50,7 +50,7 @@ class Task(NamedTuple):
 
 
 class StoredTask(NamedTuple):
-    """Where a packed `Task` waits, and its SHA-256: nothing else in the folder is ever unpickled."""
+    """Where a packed task waits, and its SHA-256: nothing else in the folder is ever unpickled."""
 
     place: storage.Range
     digest: bytes
@@ -94,7 +94,7 @@ class Conversion:
     def packed_tasks(self, items: Sequence[Any]) -> Iterator[bytes]:
         """Each task, with its own items."""
         for number, (numbers, (part, shards)) in enumerate(self._divided()[0].items()):
-            task = Task(number, shards, part, items[numbers.start : numbers.stop : numbers.step])
+            task = ConversionTask(number, shards, part, items[numbers.start : numbers.stop : numbers.step])
             yield zlib.compress(pickle.dumps(task), 1)
 
     def listed_again(self) -> Sequence[Any]:
@@ -122,11 +122,11 @@ class Conversion:
 
     def convert(self, stored: StoredTask) -> int:
         """Writes a task's shards, then its notes, unless that is done. Returns how many items it took."""
-        if not still_claimed(self.output):
+        if not is_still_ours(self.output):
             return 0
         if sha256(packed := storage.read_range(*stored.place)).digest() != stored.digest:
             raise JobError(f"{stored.place.path}: this temporary file was changed; run the job again")
-        task: Task = pickle.loads(zlib.decompress(packed))
+        task: ConversionTask = pickle.loads(zlib.decompress(packed))
         path = self._working("notes", f"{task.number:06d}")
         if _are_notes(path) and all(
             self._holder(shard).is_finished(shard.split, shard.shard) for shard in task.shards
@@ -144,7 +144,7 @@ class Conversion:
 
     def join(self, join: Join) -> None:
         """Writes a file from its segments. Its receipt counts no slots, as theirs do."""
-        if self.output.is_finished(UNSPLIT, join.file) or not still_claimed(self.output):
+        if self.output.is_finished(UNSPLIT, join.file) or not is_still_ours(self.output):
             return
         receipts = [self._receipt(_SEGMENTS, number) for number in join.segments]
         shards = [receipt.shard for receipt in receipts if receipt.shard]
@@ -165,7 +165,7 @@ class Conversion:
 
     def finish(self) -> list[str]:
         """Writes the sidecars and the manifest. Safe to repeat."""
-        if not still_claimed(self.output) or self.output.is_complete():
+        if not is_still_ours(self.output) or self.output.is_complete():
             return finish(self.output)
         converter = self.converter
         if earlier := self._mended():

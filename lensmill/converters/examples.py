@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from lensmill import storage
 from lensmill.converters.base import dealt_names
 from lensmill.converters.settings import WrittenExamples
-from lensmill.datasets.claim import locked
 from lensmill.datasets.finish import finish
 from lensmill.datasets.output import Output
-from lensmill.datasets.parts import check_afresh, claim_afresh
+from lensmill.datasets.output_folder import locked
+from lensmill.datasets.parts import check_afresh, prepare_afresh
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import Element, ShardId, ShardWriter
 from lensmill.errors import InputError
@@ -70,7 +70,7 @@ def _write(output: Output, elements: Iterable[Element], overwrite: bool) -> None
             writers[number % shards].add(element)
         for writer in writers:
             writer.flush()
-        claim_afresh(output, overwrite)
+        prepare_afresh(output, overwrite)
         for writer in writers:
             writer.commit()
     finish(output)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.datasets.claim import still_claimed
 from lensmill.datasets.manifest import Shard
 from lensmill.datasets.output import Output, Receipt
+from lensmill.datasets.output_folder import is_still_ours
 from lensmill.datasets.shards import ShardId
 from lensmill.errors import JobError
 
@@ -38,7 +38,7 @@ def write_npz(
         while block := draft.read(2**20):
             crc32c = google_crc32c.extend(crc32c, block)
         file.size = draft.tell()
-        if still_claimed(output):
+        if is_still_ours(output):
             file.commit()
             written = Shard(name=storage.name_of(file.path), count=count, bytes=file.size, crc32c=crc32c)
             receipt = Receipt(split=shard.split, number=shard.shard, shard=written, slots=count)

@@ -7,9 +7,9 @@ from typing import Any
 import google_crc32c
 
 from lensmill import storage
-from lensmill.datasets.claim import still_claimed
 from lensmill.datasets.manifest import SCHEMA_FILE, SIZE_FILE, TRUTH_FILE, Manifest
 from lensmill.datasets.output import LEDGER, Ledger, Output, Receipt
+from lensmill.datasets.output_folder import is_still_ours
 from lensmill.datasets.reader import checksum_of
 from lensmill.datasets.truth import join_pieces
 from lensmill.errors import JobError
@@ -23,7 +23,7 @@ def finish(output: Output, **described: Any) -> list[str]:
 
     Returns the folders. Safe to repeat.
     """
-    if not output.is_complete() and still_claimed(output):
+    if not output.is_complete() and is_still_ours(output):
         receipts = [receipt for path in output.receipt_paths() if (receipt := Receipt.read(path))]
         for split in output.folders:
             if not storage.exists(output.manifest_path(split)):

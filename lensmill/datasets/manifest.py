@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from importlib import metadata
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -185,11 +185,20 @@ def fingerprint(files: list[storage.Entry], below: str = "") -> str:
 
     Their names count too: each one's own, or its path `below` a folder.
     """
+    if sum(file.size for file in files) <= _HASHED_BYTES and len(files) <= 2000:
+        return _digest_once(tuple(files), below, by_content=True)
+    return _digest(files, below, by_content=False)
+
+
+def _digest(files: Sequence[storage.Entry], below: str, by_content: bool) -> str:
     digest = xxhash.xxh3_64()
-    by_content = sum(file.size for file in files) <= _HASHED_BYTES and len(files) <= 2000
     for file in files:
         name = file.path.removeprefix(below) if below else storage.name_of(file.path)
         digest.update(f"{name}\0{file.size}\0".encode(errors="replace"))
         read = by_content and os.access(file.path, os.R_OK)
         digest.update(storage.read_bytes(file.path) if read else file.version.encode())
     return digest.hexdigest()
+
+
+_digest_once = lru_cache(maxsize=16)(_digest)
+"""An entry holds its file's size and time, so a process reads an unchanged input once."""

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lensmill.datasets.plan import UNSPLIT, Plan, Task
+from lensmill.datasets.producers import Producer
 from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.shards import Element
-from lensmill.datasets.sources import Source
 from lensmill.datasets.splits import apportion
 from lensmill.datasets.truth import truth_of
 from lensmill.errors import InputError, SettingsError
@@ -28,7 +28,7 @@ class _Part(NamedTuple):
         return range(*(self.offset + (self.first + n) * self.share // self.size for n in (start, stop)))
 
 
-class MixtureSource(Source):
+class MixtureProducer(Producer):
     """Each dataset's share is spread evenly over its records, which are repeated or passed over."""
 
     def __init__(

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lensmill import storage
-from lensmill.datasets.claim import check, claim, still_claimed
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.output import Output, Receipt
+from lensmill.datasets.output_folder import check, is_still_ours, prepare_output
 from lensmill.datasets.plan import UNSPLIT
 from lensmill.datasets.shards import ShardId, ShardWriter
 from lensmill.datasets.truth import write_piece
@@ -46,16 +46,16 @@ class PartWriter(ShardWriter):
 
 def check_afresh(output: Output, overwrite: bool) -> None:
     """`check`, for a job that cannot tell the files of an earlier attempt from its own."""
-    occupants = check(output, overwrite=True)
-    if not overwrite and any(isinstance(each.provenance, Manifest) for each in occupants):
+    existing = check(output, overwrite=True)
+    if not overwrite and any(isinstance(each.provenance, Manifest) for each in existing):
         raise OutputError(f"{output.root} holds a finished dataset; set overwrite=True to replace it")
     check(output, overwrite=overwrite)
 
 
-def claim_afresh(output: Output, overwrite: bool) -> None:
-    """`claim`, for such a job."""
+def prepare_afresh(output: Output, overwrite: bool) -> None:
+    """`prepare_output`, for such a job."""
     check_afresh(output, overwrite)
-    claim(output, overwrite=True)
+    prepare_output(output, overwrite=True)
 
 
 def numbered(output: Output, parts: Sequence[Part]) -> Iterator[Part]:
@@ -72,7 +72,7 @@ def numbered(output: Output, parts: Sequence[Part]) -> Iterator[Part]:
 def place(output: Output, part: Part) -> None:
     """Makes a numbered part a shard. Safe to repeat."""
     receipt = part.receipt
-    if not still_claimed(output):
+    if not is_still_ours(output):
         return
     if receipt.shard and storage.exists(part.path):
         storage.move(part.path, storage.join(output.root, receipt.shard.name))

@@ -11,13 +11,13 @@ from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 from lensmill import storage
-from lensmill.datasets.claim import still_claimed
 from lensmill.datasets.manifest import Shard
 from lensmill.datasets.output import Output, Receipt
+from lensmill.datasets.output_folder import is_still_ours
 from lensmill.datasets.truth import write_piece
 from lensmill.errors import OutputError
 from lensmill.records.example import Features, encode_example
-from lensmill.records.layout import LayoutSurvey
+from lensmill.records.layout import LayoutFinder
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord, Rejection, Slot, Truth
 from lensmill.records.tfrecord import RecordWriter, read_records
@@ -62,7 +62,7 @@ class ShardWriter:
         self._output = output
         self._file = storage.PendingFile(path or output.shard_path(*shard))
         self._records = RecordWriter(self._file.write, output.plan.compression_type)
-        self._survey = LayoutSurvey(output.plan.kind)
+        self._layout_finder = LayoutFinder(output.plan.kind)
         self._rejected: Counter[str] = Counter()
         self._truth: list[Truth] = []
         self._slots = self._count = 0
@@ -79,7 +79,7 @@ class ShardWriter:
         if slot and slot.truth:
             self._truth.append({**slot.truth, "position": self._count})
         self._records.add(encode_example(element) if isinstance(element, dict) else element.to_bytes())
-        self._survey.add(element)
+        self._layout_finder.add(element)
         self._count += 1
 
     def flush(self) -> None:
@@ -119,7 +119,7 @@ class ShardWriter:
             slots=self._slots,
             gaps=gaps,
             rejected=self._rejected,
-            layout=self._survey.layout,
+            layout=self._layout_finder.layout,
             has_truth=bool(self._truth),
         )
 
@@ -266,7 +266,7 @@ def merge_pieces(output: Output, pieces: Iterable[Piece]) -> None:
 
 def _is_open(output: Output, split: str) -> bool:
     """Whether the job may write in a split. One that is finished stays as it is while another is mended."""
-    return still_claimed(output) and not output.has_manifest(split)
+    return is_still_ours(output) and not output.has_manifest(split)
 
 
 def _withdraw(output: Output, shard: ShardId, position: int) -> NoReturn:

@@ -22,7 +22,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from lensmill import seeds, storage
-from lensmill.datasets.dealing import Deal, Integers, Tally, deal
+from lensmill.datasets.assignment import Integers, SplitAssignment, Tally, assign_to_splits
 from lensmill.datasets.shards import Element
 from lensmill.datasets.splits import apportion, even_ranges
 from lensmill.errors import JobError, SettingsError
@@ -64,16 +64,16 @@ class Shuffle:
     shard_sizes: Sequence[int] = ()
     """Where set, the records in each shard. Any beyond their sum are left out."""
     group_of: Callable[[Any], int | None] | None = None
-    """Where set, records of one group share a split. A record of no group is dealt on its own."""
-    deal_path: str = ""
-    """Where the deal of groups to splits is kept."""
+    """Where set, records of one group share a split. A record of no group is assigned on its own."""
+    assignment_path: str = ""
+    """Where the assignment of groups to splits is kept."""
     parents_of: str = ""
     """Set when groups are the parents of this source: shares then count groups, and each split needs one."""
     has_own_slots: bool = False
     """Whether it is certain that each record has a slot which no other has."""
 
 
-class Run(NamedTuple):
+class SortedRun(NamedTuple):
     """What one stretch of a bundle left: a sorted file, with its index beside it, and its rejections."""
 
     path: str
@@ -103,7 +103,7 @@ class Scatter:
         self._waiting: list[tuple[int, int, int, int, bool, bytes]] = []
         self._size = 0
         self._rejected: Counter[str] = Counter()
-        self._runs: list[Run] = []
+        self._runs: list[SortedRun] = []
 
     def add(self, element: Element | bytes) -> None:
         """Buffers an element."""
@@ -126,7 +126,7 @@ class Scatter:
         if self._size >= RUN_BYTES:
             self._write_run()
 
-    def close(self) -> list[Run]:
+    def close(self) -> list[SortedRun]:
         """Writes what is left, and reports the bundle's runs."""
         if self._waiting or self._rejected:
             self._write_run()
@@ -144,7 +144,7 @@ class Scatter:
                 file.write(data)
             file.commit()
         storage.write_bytes(f"{path}.index", np.array(rows, dtype=_ROW).tobytes())
-        self._runs.append(Run(path, len(rows), dict(self._rejected), f"{path}.index"))
+        self._runs.append(SortedRun(path, len(rows), dict(self._rejected), f"{path}.index"))
         self._waiting, self._size, self._rejected = [], 0, Counter()
 
 
@@ -152,11 +152,11 @@ def _key(*labels: object) -> int:
     return xxhash.xxh3_64_intdigest(" ".join(map(str, labels)).encode())
 
 
-def _indexes(runs: Sequence[Run]) -> Iterator[NDArray[Any]]:
+def _indexes(runs: Sequence[SortedRun]) -> Iterator[NDArray[Any]]:
     return (np.frombuffer(data, _ROW) for data in storage.read_ranges(run.rows() for run in runs))
 
 
-def checksum(shuffle: Shuffle, runs: Sequence[Run]) -> str:
+def checksum(shuffle: Shuffle, runs: Sequence[SortedRun]) -> str:
     """Identifies the set of scattered records, however it was bundled."""
     marks = (
         index["key"] if shuffle.has_own_slots else index["key"] ^ index["content"] for index in _indexes(runs)
@@ -164,7 +164,7 @@ def checksum(shuffle: Shuffle, runs: Sequence[Run]) -> str:
     return str(sum(int(each.sum()) for each in marks) % 2**64)
 
 
-def untied(runs: Sequence[Run]) -> list[Run]:
+def untied(runs: Sequence[SortedRun]) -> list[SortedRun]:
     """The runs, with new keys from their content for records that share a slot, as two sources' do."""
     keys = np.concatenate([np.zeros(0, "<u8"), *(index["key"].copy() for index in _indexes(runs))])
     keys.sort()
@@ -177,7 +177,7 @@ def untied(runs: Sequence[Run]) -> list[Run]:
     return [run._replace(index_path=f"{run.path}.untied") for run in runs]
 
 
-def tally_groups(runs: Sequence[Run]) -> Tally:
+def tally_groups(runs: Sequence[SortedRun]) -> Tally:
     """The groups of the scattered records."""
     tally: Counter[int] = Counter()
     for index in _indexes(runs):
@@ -186,15 +186,17 @@ def tally_groups(runs: Sequence[Run]) -> Tally:
     return Tally(groups, sizes, sum((Counter(run.rejected) for run in runs), Counter[str]()))
 
 
-def deal_groups(shuffle: Shuffle, tally: Tally, earlier: Sequence[Deal] = ()) -> Deal:
-    """Deals groups to the splits. One that is in an `earlier` deal keeps its split."""
+def assign_groups(shuffle: Shuffle, tally: Tally, earlier: Sequence[SplitAssignment] = ()) -> SplitAssignment:
+    """Assigns groups to the splits. One that is in an `earlier`assignment keeps its split."""
     rng, by_size = seeds.generator(shuffle.seed, "deal"), not shuffle.parents_of
-    dealt = deal(tally.groups, tally.sizes, shuffle.shares, rng, by_size=by_size, earlier=earlier)
+    assignment = assign_to_splits(
+        tally.groups, tally.sizes, shuffle.shares, rng, by_size=by_size, earlier=earlier
+    )
     if shuffle.parents_of:
         shared = sum(np.isin(tally.groups, other.groups).any() for other in earlier)
         name = f"{shuffle.parents_of}, whose ids are in other sets too," if shared else shuffle.parents_of
-        require_parents(name, len(set(dealt.splits)), len(shuffle.shares), tally.rejected)
-    return dealt
+        require_parents(name, len(set(assignment.splits)), len(shuffle.shares), tally.rejected)
+    return assignment
 
 
 def require_parents(name: str, parents: int, splits: int, rejected: Mapping[str, int]) -> None:
@@ -209,24 +211,28 @@ def require_parents(name: str, parents: int, splits: int, rejected: Mapping[str,
         )
 
 
-def plan_gathers(shuffle: Shuffle, runs: Sequence[Run], dealt: Deal | None) -> Iterator[Gather]:
-    """A gather for each shard. Without a deal, the splits are consecutive stretches of one order."""
-    piles = len(shuffle.shares) if dealt else 1
-    histogram = np.zeros((piles, _BUCKETS), dtype=np.int64)
+def plan_gathers(
+    shuffle: Shuffle, runs: Sequence[SortedRun], assignment: SplitAssignment | None
+) -> Iterator[Gather]:
+    """A gather for each shard. Without an assignment, the splits are consecutive stretches of one order."""
+    splits = len(shuffle.shares) if assignment else 1
+    histogram = np.zeros((splits, _BUCKETS), dtype=np.int64)
     bucket_starts = np.zeros((len(runs), _BUCKETS + 1), dtype=np.uint32)
     size = 0
     for number, index in enumerate(_indexes(runs)):
         size += int(index["length"].sum() - index["truth"].sum())
         buckets = (index["key"] >> (64 - _BUCKET_BITS)).astype(np.int64)
-        np.add.at(histogram, (_piles(index, dealt), buckets), 1)
+        np.add.at(histogram, (_splits_of(index, assignment), buckets), 1)
         bucket_starts[number] = np.searchsorted(buckets, np.arange(_BUCKETS + 1))
     ranks = np.pad(histogram.cumsum(axis=1), ((0, 0), (1, 0)))
     totals = ranks[:, -1].tolist()
-    counts = dict(zip(shuffle.shares, totals, strict=True)) if dealt else apportion(totals[0], shuffle.shares)
+    counts = (
+        dict(zip(shuffle.shares, totals, strict=True)) if assignment else apportion(totals[0], shuffle.shares)
+    )
     rejected = tuple(sorted(sum((Counter(run.rejected) for run in runs), Counter[str]()).items()))
     offset = 0
-    for pile, (split, count) in enumerate(counts.items()):
-        rank = ranks[pile if dealt else 0]
+    for position_of_split, (split, count) in enumerate(counts.items()):
+        rank = ranks[position_of_split if assignment else 0]
         shards = _shard_ranges(shuffle, count, size / max(sum(totals), 1))
         for shard, numbers in enumerate(shards):
             start, stop = offset + numbers.start, offset + numbers.stop
@@ -238,7 +244,7 @@ def plan_gathers(shuffle: Shuffle, runs: Sequence[Run], dealt: Deal | None) -> I
                 range(start - rank[low], stop - rank[low]),
             )
             rejected = ()
-        offset += 0 if dealt else count
+        offset += 0 if assignment else count
 
 
 def _shard_ranges(shuffle: Shuffle, count: int, record_bytes: float) -> list[range]:
@@ -255,18 +261,24 @@ def _shard_ranges(shuffle: Shuffle, count: int, record_bytes: float) -> list[ran
     return [range(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def _piles(index: NDArray[Any], dealt: Deal | None) -> Integers:
-    return dealt.splits[dealt.rows(index["group"])] if dealt else np.zeros(len(index), dtype=np.int64)
+def _splits_of(index: NDArray[Any], assignment: SplitAssignment | None) -> Integers:
+    return (
+        assignment.splits[assignment.rows(index["group"])]
+        if assignment
+        else np.zeros(len(index), dtype=np.int64)
+    )
 
 
-def gather(shuffle: Shuffle, task: Gather, dealt: Deal | None) -> Iterator[Record | RawRecord]:
+def gather(
+    shuffle: Shuffle, task: Gather, assignment: SplitAssignment | None
+) -> Iterator[Record | RawRecord]:
     """The records of one shard, in order and with their slots. Those that came parsed leave parsed."""
     paths, stretches = zip(*task.stretches, strict=True)
     indexes = [np.frombuffer(data, _ROW) for data in storage.read_ranges(stretches)]
     rows = np.concatenate(indexes)
     run_of = np.repeat(np.arange(len(indexes)), [len(index) for index in indexes])
-    pile = list(shuffle.shares).index(task.first.split) if dealt else 0
-    eligible = np.flatnonzero(_piles(rows, dealt) == pile)
+    position_of_split = list(shuffle.shares).index(task.first.split) if assignment else 0
+    eligible = np.flatnonzero(_splits_of(rows, assignment) == position_of_split)
     chosen = eligible[np.argsort(rows["key"][eligible], kind="stable")][task.wanted.start : task.wanted.stop]
     places = zip(run_of[chosen].tolist(), rows[["start", "length"]][chosen].tolist(), strict=True)
     ranges = [storage.Range(paths[run], *place) for run, place in places]

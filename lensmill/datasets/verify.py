@@ -20,7 +20,7 @@ from lensmill.datasets.reader import (
 from lensmill.errors import InputError
 from lensmill.records.example import decode_example
 from lensmill.records.kinds import KINDS, parse_record
-from lensmill.records.layout import Layout, LayoutSurvey, as_ours
+from lensmill.records.layout import Layout, LayoutFinder, as_ours
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord
 
@@ -71,7 +71,7 @@ def _check_dataset(findings: Findings, manifest: Manifest | None) -> None:
             findings.problems.append(f"{storage.join(folder, MANIFEST)}: missing")
         files = list(map(DataFile.unlisted, present))
 
-    surveys = {file: LayoutSurvey(manifest.kind if manifest else "") for file in files}
+    surveys = {file: LayoutFinder(manifest.kind if manifest else "") for file in files}
 
     def problem_of(file: DataFile) -> str | None:
         try:
@@ -83,7 +83,7 @@ def _check_dataset(findings: Findings, manifest: Manifest | None) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         problems = list(pool.map(problem_of, files))
     findings.files = len(files)
-    sound_kinds = set() if manifest else {kind for survey in surveys.values() for kind in survey.sound_kinds}
+    sound_kinds = set() if manifest else {kind for finder in surveys.values() for kind in finder.sound_kinds}
     for file, problem in zip(files, problems, strict=True):
         if problem := _damage(file, surveys[file], sound_kinds) or problem:
             findings.problems.append(problem)
@@ -91,10 +91,10 @@ def _check_dataset(findings: Findings, manifest: Manifest | None) -> None:
             findings.records += file.count or surveys[file].count
 
 
-def _damage(file: DataFile, survey: LayoutSurvey, sound_kinds: set[str]) -> str | None:
+def _damage(file: DataFile, finder: LayoutFinder, sound_kinds: set[str]) -> str | None:
     """Without a manifest, only the other records tell a damaged one of ours from somebody else's."""
     try:
-        survey.require_sound(file.path, sound_kinds)
+        finder.require_sound(file.path, sound_kinds)
     except InputError as error:
         return str(error)
     return None
@@ -115,7 +115,7 @@ def _listing_problems(folder: str, manifest: Manifest, present: list[str]) -> It
             yield f"{path}: its checksum is not the manifest's"
 
 
-def _check_file(file: DataFile, manifest: Manifest | None, survey: LayoutSurvey) -> None:
+def _check_file(file: DataFile, manifest: Manifest | None, finder: LayoutFinder) -> None:
     """Shows each record to `survey`, and raises at the first that is not sound."""
     if manifest and manifest.kind == "npz" and file.path.endswith(".npz"):
         file.require_checksum(checksum_of(file.path))
@@ -127,9 +127,9 @@ def _check_file(file: DataFile, manifest: Manifest | None, survey: LayoutSurvey)
             record = _parse(data, manifest)
             if isinstance(record, Record):
                 _check_finite(record)
-            survey.add(record)
-            if promised and not promised.is_dated and survey.layout is not fitting:
-                _check_layout(fitting := survey.layout, promised)
+            finder.add(record)
+            if promised and not promised.is_dated and finder.layout is not fitting:
+                _check_layout(fitting := finder.layout, promised)
 
 
 def _parse(data: bytes, manifest: Manifest | None) -> Record | RawRecord:

@@ -14,7 +14,7 @@ from lensmill.datasets.manifest import MANIFEST
 from lensmill.errors import JobError, OutputError
 from lensmill.load.export_fits import require_fit, write_fits
 from lensmill.load.export_hdf5 import Column, columns_of, write_group
-from lensmill.load.stored import Stored
+from lensmill.load.stored import OpenDataset
 
 _BLOCK_BYTES = 16 * 2**20
 
@@ -26,7 +26,7 @@ class Exported(NamedTuple):
     renamed: dict[str, str]
 
 
-def export(parts: Mapping[str, Stored], output: str, as_fits: bool) -> Exported:
+def export(parts: Mapping[str, OpenDataset], output: str, as_fits: bool) -> Exported:
     """Writes each part under its name. After any failure, an earlier `output` is as it was."""
     _refuse_input(parts, output)
     parts = {name: stored.completed() for name, stored in parts.items()}
@@ -45,7 +45,7 @@ def export(parts: Mapping[str, Stored], output: str, as_fits: bool) -> Exported:
     return Exported(records, {column.feature: column.name for column in every if column.is_renamed})
 
 
-def _refuse_input(parts: Mapping[str, Stored], output: str) -> None:
+def _refuse_input(parts: Mapping[str, OpenDataset], output: str) -> None:
     for stored in parts.values():
         others = [MANIFEST, *stored.manifest.files] if stored.manifest else []
         folder = storage.parent_of(stored.files[0].path)
@@ -115,7 +115,7 @@ def _unwritable(output: str, error: OSError, is_temporary: bool) -> JobError:
 
 
 def _write_tree(
-    tree: h5py.File, draft: _Draft, parts: Mapping[str, Stored], columns: Mapping[str, list[Column]]
+    tree: h5py.File, draft: _Draft, parts: Mapping[str, OpenDataset], columns: Mapping[str, list[Column]]
 ) -> int:
     records = 0
     for name, stored in parts.items():
@@ -126,7 +126,7 @@ def _write_tree(
 
 
 def _through_hdf5(
-    draft: _Draft, parts: Mapping[str, Stored], columns: Mapping[str, list[Column]], output: str
+    draft: _Draft, parts: Mapping[str, OpenDataset], columns: Mapping[str, list[Column]], output: str
 ) -> int:
     """FITS keeps each array in one piece, so the records are first gathered in a temporary file."""
     try:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lensmill.load.decoder import Example
 from lensmill.load.fields import TEXT, Field
-from lensmill.load.stored import Share, Stored
+from lensmill.load.stored import FileSlice, OpenDataset
 from lensmill.load.uniform import uniform_examples, uniform_fields
 
 _SHAPE, _LENGTHS, _PRESENT = ".shape", ".lengths", ".present"
@@ -46,7 +46,7 @@ class Column(NamedTuple):
         return names
 
 
-def columns_of(parts: Mapping[str, Stored], for_fits: bool) -> dict[str, list[Column]]:
+def columns_of(parts: Mapping[str, OpenDataset], for_fits: bool) -> dict[str, list[Column]]:
     """Each part's column for each of its features. A feature has the same name in every part.
 
     Where two would share a name, one gets `~2`. FITS ignores letter case.
@@ -75,7 +75,7 @@ def _usual_name(feature: str) -> str:
 
 
 def write_group(
-    group: h5py.Group, stored: Stored, columns: Sequence[Column], block_bytes: int
+    group: h5py.Group, stored: OpenDataset, columns: Sequence[Column], block_bytes: int
 ) -> Iterator[int]:
     """Writes the records a block at a time, and yields how many were in each."""
     if manifest := stored.manifest:
@@ -92,10 +92,12 @@ def write_group(
             group[column.name].attrs["unit"] = feature.unit
 
 
-def _blocks(stored: Stored, columns: Sequence[Column], block_bytes: int) -> Iterator[list[Example]]:
+def _blocks(stored: OpenDataset, columns: Sequence[Column], block_bytes: int) -> Iterator[list[Example]]:
     fields = {column.feature: column.field for column in columns}
     block, size = [], 0
-    for example in (each for file in stored.files for each in uniform_examples(stored, Share(file), fields)):
+    for example in (
+        each for file in stored.files for each in uniform_examples(stored, FileSlice(file), fields)
+    ):
         block.append(example)
         size += 200 + sum(map(_size_of, example.values()))
         if size >= block_bytes:

@@ -12,7 +12,7 @@ from lensmill.datasets.reader import DataFile
 from lensmill.load.decoder import Decoder
 from lensmill.load.fields import TEXT, Field
 from lensmill.load.layouts import is_complete, scanned
-from lensmill.load.stored import Stored
+from lensmill.load.stored import OpenDataset
 from lensmill.load.uniform import uniform, uniform_fields
 from lensmill.records.layout import Layout
 from lensmill.records.schema import schema_of
@@ -34,7 +34,7 @@ class BatchDecoder:
         described = {feature.name for feature in schema_of(layout).feature}
         others = tuple(key for key in layout.features if key not in described)
         decoder = Decoder(layout, is_complete=True, decode_images=False, keys=others)
-        return cls(layout, uniform_fields(Stored(files, decoder, manifest, is_pyramid=False)), decoder)
+        return cls(layout, uniform_fields(OpenDataset(files, decoder, manifest, is_pyramid=False)), decoder)
 
     @property
     def schema(self) -> schema_pb2.Schema:

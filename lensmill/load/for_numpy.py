@@ -11,9 +11,9 @@ from lensmill.array_files.stacks import Stack
 from lensmill.converters.rows import blocks, encoded_rows, row_file
 from lensmill.datasets.reader import DataFile
 from lensmill.load.decoder import Example, shaped
-from lensmill.load.options import Reading
+from lensmill.load.options import LoaderOptions
 from lensmill.load.simulated import Simulated
-from lensmill.load.stored import LABEL, Share, Stored, require_numpy
+from lensmill.load.stored import LABEL, FileSlice, OpenDataset, require_numpy
 from lensmill.records.example import Features
 from lensmill.storage.paths import PathLike
 
@@ -30,10 +30,10 @@ def numpy_records(path: "PathLike | Simulator", **options: Any) -> Iterator[Exam
     The options are `split`, `resolution`, `features`, `decode_images`, `take`, `shuffle`, `seed`, `num_hosts`
     and `host`. A `Simulator` may stand in place of the path.
     """
-    reading = Reading.parse(options)
+    reading = LoaderOptions.parse(options)
     if not isinstance(path, str | os.PathLike):
         return Simulated(path, reading).examples(np.random.default_rng(reading.seed))
-    stored = Stored.open(path, reading)
+    stored = OpenDataset.open(path, reading)
     shares = stored.shares(reading.host, reading.num_hosts)
     return examples(stored, shares, reading, np.random.default_rng(reading.seed))
 
@@ -45,16 +45,16 @@ def torch_dataset(path: "PathLike | Simulator", **options: Any) -> Any:
     """
     from lensmill.load.for_torch import Records
 
-    reading = Reading.parse(options)
+    reading = LoaderOptions.parse(options)
     if isinstance(path, str | os.PathLike):
-        return Records(Stored.open(path, reading), reading)
+        return Records(OpenDataset.open(path, reading), reading)
     return Records(Simulated(path, reading), reading)
 
 
 def examples(
-    stored: Stored,
-    shares: Sequence[Share],
-    reading: Reading,
+    stored: OpenDataset,
+    shares: Sequence[FileSlice],
+    reading: LoaderOptions,
     rng: np.random.Generator,
     worker: int = 0,
     workers: int = 1,
@@ -67,18 +67,18 @@ def examples(
     return _shuffled(stream, reading.shuffle, rng) if reading.shuffle else stream
 
 
-def read_share(stored: Stored, share: Share) -> Iterator[Example]:
+def read_share(stored: OpenDataset, share: FileSlice) -> Iterator[Example]:
     """The examples of one share, in order."""
     return (_example(stored, *record) for record in _records(stored, share))
 
 
-def _records(stored: Stored, share: Share) -> Iterator[tuple[DataFile, int, Any]]:
+def _records(stored: OpenDataset, share: FileSlice) -> Iterator[tuple[DataFile, int, Any]]:
     """Each record with its file and number: as bytes, or as the features of an `.npz` file's row."""
     records = _rows(share.file.path, stored.fields) if stored.holds_arrays else share.file.records()
     return islice(zip(repeat(share.file), count(), records), share.start, None, share.step)
 
 
-def _example(stored: Stored, file: DataFile, number: int, record: Any) -> Example:
+def _example(stored: OpenDataset, file: DataFile, number: int, record: Any) -> Example:
     with file.blamed(number):
         example = shaped(stored.fields, record) if stored.holds_arrays else stored.decoder.decode(record)
     return example if stored.labels is None else {**example, LABEL: stored.labels[number].copy()}

@@ -11,9 +11,9 @@ from lensmill import storage
 from lensmill.datasets.reader import Dataset
 from lensmill.errors import InputError
 from lensmill.load.fields import TEXT, Field
-from lensmill.load.options import TensorReading
+from lensmill.load.options import TensorLoaderOptions
 from lensmill.load.simulated import Simulated
-from lensmill.load.stored import LABEL, Share, Stored
+from lensmill.load.stored import LABEL, FileSlice, OpenDataset
 from lensmill.load.uniform import uniform_examples, uniform_fields
 from lensmill.records.features import Side
 from lensmill.storage.paths import PathLike
@@ -32,10 +32,10 @@ def tf_dataset(path: "PathLike | Simulator", **options: Any) -> tf.data.Dataset:
     `drop_remainder`. A feature that only some records have is empty in the others. Files without a manifest
     are first read through, since every tensor's type must be known in advance.
     """
-    reading = TensorReading.parse(options)
+    reading = TensorLoaderOptions.parse(options)
     if isinstance(path, str | os.PathLike):
         most = reading.scan or (reading.take and reading.take * reading.num_hosts)
-        if not (stored := Stored.open(path, reading).completed(most)).names:
+        if not (stored := OpenDataset.open(path, reading).completed(most)).names:
             raise InputError(f"{path}: its records have no features, so they make no tensors")
         dataset = tensors(stored, reading)
     else:
@@ -64,7 +64,7 @@ def _batched(dataset: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.da
     return dataset.ragged_batch(size, drop_remainder).map(pad)
 
 
-def tensors(stored: Stored, reading: TensorReading) -> tf.data.Dataset:
+def tensors(stored: OpenDataset, reading: TensorLoaderOptions) -> tf.data.Dataset:
     """Single examples. Records are shuffled before they are parsed, while they are small."""
     shares = stored.shares(reading.host, reading.num_hosts)
     shuffles_files = reading.shuffle and not reading.take
@@ -91,7 +91,7 @@ def tensors(stored: Stored, reading: TensorReading) -> tf.data.Dataset:
     return dataset.map(parse, tf.data.AUTOTUNE)
 
 
-def _simulated_tensors(simulated: Simulated, reading: TensorReading) -> tf.data.Dataset:
+def _simulated_tensors(simulated: Simulated, reading: TensorLoaderOptions) -> tf.data.Dataset:
     """Each of `interleave` threads renders its own part of the examples."""
     specs = {name: _element_spec(field) for name, field in simulated.decoder.fields.items()}
     threads = reading.interleave or 1
@@ -111,7 +111,7 @@ def _simulated_tensors(simulated: Simulated, reading: TensorReading) -> tf.data.
     return tf.data.Dataset.range(reading.repeat or 2**62).flat_map(one_pass)
 
 
-def _record_reader(shares: Sequence[Share]) -> Any:
+def _record_reader(shares: Sequence[FileSlice]) -> Any:
     """From a share's number to its records, numbered. TensorFlow alone cannot read `s3://`."""
     files = [share.file for share in shares]
     is_remote = storage.is_remote(files[0].path)
@@ -140,7 +140,7 @@ def _record_reader(shares: Sequence[Share]) -> Any:
     return tf.autograph.experimental.do_not_convert(read)
 
 
-def _python_reader(stored: Stored, shares: Sequence[Share]) -> Any:
+def _python_reader(stored: OpenDataset, shares: Sequence[FileSlice]) -> Any:
     """From a share's number to its examples, for what TensorFlow's parser cannot read."""
     fields = uniform_fields(stored)
     specs = {name: _element_spec(field) for name, field in fields.items()}

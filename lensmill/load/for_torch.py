@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from lensmill.load.for_numpy import Example, examples
-from lensmill.load.options import Reading
+from lensmill.load.options import LoaderOptions
 from lensmill.load.simulated import Simulated
-from lensmill.load.stored import Stored
+from lensmill.load.stored import OpenDataset
 
 try:
     from torch.utils.data import IterableDataset, get_worker_info
@@ -18,7 +18,7 @@ except ImportError as error:
 class Records(IterableDataset):
     """What `torch_dataset` gives."""
 
-    def __init__(self, stored: Stored | Simulated, reading: Reading) -> None:
+    def __init__(self, stored: OpenDataset | Simulated, reading: LoaderOptions) -> None:
         self._stored = stored
         self._reading = reading
         self._epoch = 0

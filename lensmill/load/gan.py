@@ -9,8 +9,8 @@ from pydantic import Field
 from lensmill.errors import InputError, SettingsError
 from lensmill.load import inception
 from lensmill.load.for_tensorflow import tensors
-from lensmill.load.options import Reading, TensorReading
-from lensmill.load.stored import LABEL, Stored
+from lensmill.load.options import LoaderOptions, TensorLoaderOptions
+from lensmill.load.stored import LABEL, OpenDataset
 from lensmill.settings import Count, Natural, Pixels, Seed, Settings
 from lensmill.storage.paths import PathLike
 
@@ -32,8 +32,8 @@ class GanOptions(Settings):
     take_examples: Count | None = Field(None, description="Use only this many examples on each host.")
     repeat: Count | None = Field(None, description="How many passes; no end if unset.")
     seed: Seed | None = Field(None, description="Fixes the order and the augmentation.")
-    num_hosts: Count = Reading.model_fields["num_hosts"]  # type: ignore[assignment]
-    host: Natural = Reading.model_fields["host"]  # type: ignore[assignment]
+    num_hosts: Count = LoaderOptions.model_fields["num_hosts"]  # type: ignore[assignment]
+    host: Natural = LoaderOptions.model_fields["host"]  # type: ignore[assignment]
 
 
 def gan_input(path: PathLike, **options: Any) -> tf.data.Dataset:
@@ -43,9 +43,9 @@ def gan_input(path: PathLike, **options: Any) -> tf.data.Dataset:
     """
     wanted = GanOptions.parse(options)
     usual = "train" if wanted.training else "validation"
-    stored = Stored.open(path, Reading(split=wanted.split), usual_split=usual)
-    reading = TensorReading.parse(
-        wanted.values_for(Reading)
+    stored = OpenDataset.open(path, LoaderOptions(split=wanted.split), usual_split=usual)
+    reading = TensorLoaderOptions.parse(
+        wanted.values_for(LoaderOptions)
         | {
             "take": wanted.take_examples,
             "shuffle": _SHUFFLED_BATCHES * wanted.batch_size,
@@ -53,8 +53,8 @@ def gan_input(path: PathLike, **options: Any) -> tf.data.Dataset:
         }
     )
     if stored.is_pyramid:
-        level = Reading(split=wanted.split, resolution=wanted.image_size)
-        pairs = _progan(Stored.open(path, level, usual_split=usual), reading, wanted)
+        level = LoaderOptions(split=wanted.split, resolution=wanted.image_size)
+        pairs = _progan(OpenDataset.open(path, level, usual_split=usual), reading, wanted)
     elif {"image", _INCEPTION_LABEL} <= stored.fields.keys():
         if stored.fields["image"].optional:
             raise InputError(f"{path}: some records have no image")
@@ -113,7 +113,7 @@ def predict_input(num_labels: int, batch_size: int, *, min_rows: int = 0) -> tf.
     return numbers.map(lambda batch: tf.one_hot(batch % num_labels, num_labels))
 
 
-def _progan(stored: Stored, reading: TensorReading, wanted: GanOptions) -> tf.data.Dataset:
+def _progan(stored: OpenDataset, reading: TensorLoaderOptions, wanted: GanOptions) -> tf.data.Dataset:
     if stored.labels is not None and wanted.num_labels not in (None, stored.labels.shape[1]):
         raise SettingsError(f"num_labels: the pyramid's labels are {stored.labels.shape[1]} wide")
 
@@ -125,7 +125,7 @@ def _progan(stored: Stored, reading: TensorReading, wanted: GanOptions) -> tf.da
     return tensors(stored, reading).map(tf.autograph.experimental.do_not_convert(pair), tf.data.AUTOTUNE)
 
 
-def _inception(stored: Stored, reading: TensorReading, wanted: GanOptions) -> tf.data.Dataset:
+def _inception(stored: OpenDataset, reading: TensorLoaderOptions, wanted: GanOptions) -> tf.data.Dataset:
     classes = stored.manifest.classes if stored.manifest else {}
     first = min(classes, default=1) if wanted.first_label is None else wanted.first_label
     side, width = wanted.image_size, wanted.num_labels or (max(classes) + 1 - first if classes else None)

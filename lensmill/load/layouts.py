@@ -16,7 +16,7 @@ from lensmill.records.layout import (
     FeatureLayout,
     Form,
     Layout,
-    LayoutSurvey,
+    LayoutFinder,
     is_shaped,
     layout_of,
     merge_layouts,
@@ -35,19 +35,19 @@ class Scan(NamedTuple):
 def scanned(files: Sequence[DataFile], most: int | None = None) -> Scan:
     """Reads every record, or the first `most` of each file. A damaged one is an error."""
 
-    def scan(file: DataFile) -> LayoutSurvey:
-        survey = LayoutSurvey()
+    def scan(file: DataFile) -> LayoutFinder:
+        finder = LayoutFinder()
         for data in islice(file.records(), most):
-            survey.add(RawRecord(data))
-        return survey
+            finder.add(RawRecord(data))
+        return finder
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        surveys = list(pool.map(scan, files))
-    sound_kinds = frozenset(kind for survey in surveys for kind in survey.sound_kinds)
-    for file, survey in zip(files, surveys, strict=True):
-        survey.require_sound(file.path, sound_kinds)
-    layout = merge_layouts(survey.layout for survey in surveys)
-    return Scan(layout, sum(survey.count for survey in surveys), sound_kinds)
+        finders = list(pool.map(scan, files))
+    sound_kinds = frozenset(kind for finder in finders for kind in finder.sound_kinds)
+    for file, finder in zip(files, finders, strict=True):
+        finder.require_sound(file.path, sound_kinds)
+    layout = merge_layouts(finder.layout for finder in finders)
+    return Scan(layout, sum(finder.count for finder in finders), sound_kinds)
 
 
 def listed_layout(manifest: Manifest | None, first: DataFile) -> Layout | None:

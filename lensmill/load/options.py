@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from lensmill.settings import Count, Natural, Pixels, Seed, Settings
 
 
-class Reading(Settings):
+class LoaderOptions(Settings):
     """The options of every loader."""
 
     split: str | None = Field(
@@ -51,5 +51,5 @@ class Batching(Settings):
     drop_remainder: bool = Field(False, description="Leave out a last batch that is not full.")
 
 
-class TensorReading(Batching, Reading):
+class TensorLoaderOptions(Batching, LoaderOptions):
     pass

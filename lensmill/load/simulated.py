@@ -8,8 +8,8 @@ import numpy as np
 
 from lensmill.errors import SettingsError
 from lensmill.load.decoder import Decoder, Example
-from lensmill.load.options import Reading
-from lensmill.records.layout import LayoutSurvey
+from lensmill.load.options import LoaderOptions
+from lensmill.records.layout import LayoutFinder
 from lensmill.settings import suggestion
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _STRETCH = 250
 class Simulated:
     """The examples of a simulator, each as the files of a run would give it."""
 
-    def __init__(self, simulator: "Simulator", reading: Reading) -> None:
+    def __init__(self, simulator: "Simulator", reading: LoaderOptions) -> None:
         from lensmill.simulator import Simulator, varying_features
 
         if not isinstance(simulator, Simulator):
@@ -33,7 +33,7 @@ class Simulated:
             )
         self._simulator = simulator
         self._reading = reading
-        (first := LayoutSurvey()).add(simulator[0])
+        (first := LayoutFinder()).add(simulator[0])
         features = dict(first.layout.features)
         for name in varying_features(simulator):
             features[name] = features[name].model_copy(update={"shape": (None, None)})

@@ -18,7 +18,7 @@ from lensmill.load.decoder import Decoder
 from lensmill.load.fields import Field
 from lensmill.load.finding import files_of_split, has_splits
 from lensmill.load.layouts import known_layout, listed_layout, scanned
-from lensmill.load.options import Reading
+from lensmill.load.options import LoaderOptions
 from lensmill.records.example import decode_example
 from lensmill.records.layout import Layout, is_pyramid
 from lensmill.settings import suggestion
@@ -28,7 +28,7 @@ LABEL = "label"
 _SAMPLED_FILES, _SAMPLED_RECORDS = 4, 64
 
 
-class Share(NamedTuple):
+class FileSlice(NamedTuple):
     """Every `step`th record of a file, from `start`."""
 
     file: DataFile
@@ -37,7 +37,7 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stored:
+class OpenDataset:
     """The files of one split or level, and the features that were asked for."""
 
     files: Sequence[DataFile]
@@ -48,7 +48,7 @@ class Stored:
     """A pyramid's labels, which pair with its records by position."""
 
     @classmethod
-    def open(cls, path: PathLike, options: Reading, usual_split: str | None = None) -> Self:
+    def open(cls, path: PathLike, options: LoaderOptions, usual_split: str | None = None) -> Self:
         """Without a manifest, only the first few records are looked at; see `completed`.
 
         With no split among the options, `usual_split` is taken if `path` is a folder that has splits.
@@ -110,16 +110,16 @@ class Stored:
         """Whether the files are `.npz` files."""
         return self.files[0].path.endswith(".npz")
 
-    def shares(self, reader: int, readers: int) -> list[Share]:
+    def shares(self, reader: int, readers: int) -> list[FileSlice]:
         """One reader's part: whole files where that divides evenly, else every so many records of each."""
         counts = [file.count for file in self.files]
         if len(counts) % readers == 0:
             totals = [sum(filter(None, counts[each::readers])) for each in range(readers)]
             if max(totals) - min(totals) <= 1:
-                return list(map(Share, self.files[reader::readers]))
+                return list(map(FileSlice, self.files[reader::readers]))
         starts = accumulate((count or 1 for count in counts), initial=0)
         return [
-            Share(file, (reader - start) % readers, readers)
+            FileSlice(file, (reader - start) % readers, readers)
             for file, start in zip(self.files, starts, strict=False)
         ]
 

@@ -11,20 +11,20 @@ from numpy.typing import NDArray
 from lensmill.load.decoder import Example
 from lensmill.load.fields import MIXED, TEXT, Field
 from lensmill.load.for_numpy import read_share
-from lensmill.load.stored import LABEL, Share, Stored
+from lensmill.load.stored import LABEL, FileSlice, OpenDataset
 from lensmill.records.layout import common_shape
 
 _EXACT_INTEGERS = 2**53
 
 
-def uniform_fields(stored: Stored) -> dict[str, Field]:
+def uniform_fields(stored: OpenDataset) -> dict[str, Field]:
     """The fields, labels included. To settle those of mixed type, the files are read through."""
     fields = dict(stored.fields)
     if mixtures := {name: _Mixture(each) for name, each in fields.items() if each.dtype == MIXED}:
         keys = tuple(fields[name].key for name in mixtures)
         only_mixed = replace(stored, decoder=replace(stored.decoder, keys=keys), labels=None)
         for file in stored.files:
-            for example in read_share(only_mixed, Share(file)):
+            for example in read_share(only_mixed, FileSlice(file)):
                 for name in example.keys() & mixtures.keys():
                     mixtures[name].add(example[name])
         fields |= {name: mixture.field() for name, mixture in mixtures.items()}
@@ -33,7 +33,7 @@ def uniform_fields(stored: Stored) -> dict[str, Field]:
     return fields
 
 
-def uniform_examples(stored: Stored, share: Share, fields: Mapping[str, Field]) -> Iterator[Example]:
+def uniform_examples(stored: OpenDataset, share: FileSlice, fields: Mapping[str, Field]) -> Iterator[Example]:
     """The examples of a share, each as `uniform` gives it."""
     return (uniform(example, fields) for example in read_share(stored, share))
 

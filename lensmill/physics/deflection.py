@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from lensmill.arrays import Image, Orientation, sealed
+from lensmill.arrays import Image, Orientation, read_only
 from lensmill.physics.convention import Convention, pixel_spacing
 from lensmill.physics.kernels.convolution import Kernel, convolve, prepare, transform_size
 from lensmill.physics.kernels.images import scale_into
@@ -42,7 +42,7 @@ def deflection_of(kappa: KappaMap, convention: Convention = "standard") -> Defle
     assert kappa.kappa_fov
     return Deflection(
         kappa=kappa.kappa,
-        alpha=sealed(np.stack(tuple(deflect(kappa.kappa, kappa.kappa_fov, convention)), axis=-1)),
+        alpha=read_only(np.stack(tuple(deflect(kappa.kappa, kappa.kappa_fov, convention)), axis=-1)),
         kappa_fov=kappa.kappa_fov,
         image_fov=kappa.kappa_fov,
         kappa_id=kappa.kappa_id,

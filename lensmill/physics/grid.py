@@ -12,13 +12,13 @@ _FRACTION_BITS = 17
 _FIRST_BITS = int(np.float32(2.0**-16).view(np.int32))
 _LAST_BITS = int(np.float32(2.0**28).view(np.int32))
 SQUARED_RADII = np.arange(_FIRST_BITS, _LAST_BITS + 1, 1 << _FRACTION_BITS, dtype=np.int32).view(np.float32)
-"""In subpixels²: where a table holds a profile, 64 times an octave. A float's own bits give its place here."""
+"""In subpixels²: where a table holds a profile, 64 times an octave. A float's bits give its place here."""
 POINT_LIKE = 0.05
-"""In subpixels: a galaxy with a smaller half-light radius is drawn with this one, lest the samples miss it."""
+"""In subpixels: a galaxy with a smaller half-light radius is drawn with this one, lest samples miss it."""
 
 
 class Grid(NamedTuple):
-    """The image with a margin, from which the PSF scatters light into it. A pixel is `step` subpixels a side."""
+    """The image, with a margin from which the PSF scatters light in. A pixel is `step` subpixels a side."""
 
     pixels: int
     margin: int

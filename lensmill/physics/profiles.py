@@ -18,7 +18,7 @@ _CORE = int(SQUARED_RADII.searchsorted((0.27 / _CUSP_SAMPLES) ** 2))
 _FAINTEST = 30
 """A profile is not drawn where it has fallen by this power of e, lest its values become denormal and slow."""
 _COMPACT, _COMPACT_REACH = 0.5, 40
-"""In subpixels. The samples misjudge the flux of a Sérsic smaller than the first; it is summed to the second."""
+"""In subpixels. Samples misjudge the flux of a Sérsic below the first; it is summed to the second."""
 _SPOKES = np.linspace(0, 2 * math.pi, 48, endpoint=False, dtype=np.float32) + np.float32(0.03)
 _RINGS = np.linspace(1 / 64, 63 / 64, 32, dtype=np.float32)[:, None]
 """Where a disk is sampled to find how much of it is on the grid."""

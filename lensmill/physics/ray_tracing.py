@@ -51,7 +51,7 @@ def trace(source: Image, centre: complex, alpha: Image) -> Image:
 
 @compiled
 def count_images(centre: complex, alpha: Image, start: int, stop: int) -> int:
-    """How many triangles of the subpixels from `start` to `stop` map onto a point, apart from central maxima."""
+    """How many triangles of subpixels from `start` to `stop` map onto a point, apart from central maxima."""
     count = 0
     for row in range(start, stop - 1):
         upper, lower = alpha[1, row], alpha[1, row + 1]

@@ -69,7 +69,7 @@ class GalaxyVaeSet(GalaxyAugmentation, Samples, WeightedSet):
 class _MapAugmentation(KappaAugmentation):
     theta_e: DrawnPositive | None = Field(
         None,
-        description="With `survey`, another name for effective_einstein_radius; else for censai_einstein_radius.",
+        description="Means effective_einstein_radius with `survey`, and otherwise censai_einstein_radius.",
     )
     effective_einstein_radius: DrawnPositive | None = Field(
         None,
@@ -77,7 +77,7 @@ class _MapAugmentation(KappaAugmentation):
     )
     censai_einstein_radius: DrawnPositive | None = Field(
         None,
-        description="Scale kappa so that √(Σ kappa × pixel area / π), where kappa is above 1, is this, in arcseconds.",
+        description="Scale kappa so that √(its mass in pixels above 1, over π) is this many arcseconds.",
     )
 
     def einstein_radii(self, meaning: str) -> dict[str, Distribution]:

@@ -106,7 +106,7 @@ class Background(Settings):
 
 
 class Negatives(Settings):
-    """Examples without arcs, and the look-alikes that make them hard."""
+    """Examples without arcs, and the contaminants that make them hard."""
 
     share: float = Field(0.5, ge=0, le=1, description="The negatives' share of each split, exactly.")
     alone: NonNegative = Field(2, description="Weight of a lens galaxy with nothing more.")
@@ -116,7 +116,7 @@ class Negatives(Settings):
     spiral: NonNegative = Field(1, description="Weight of one with a disk and arms.")
     ring: NonNegative = Field(1, description="Weight of one with a star-forming ring.")
     also_in_lenses: bool = Field(
-        True, description="Lenses get look-alikes as often, so that these tell nothing."
+        True, description="Lenses get contaminants as often, so that these tell nothing."
     )
 
     @model_validator(mode="after")

@@ -229,7 +229,7 @@ def as_ours(
         return None
 
 
-class LayoutSurvey:
+class LayoutFinder:
     """Finds the layout of the records that it is shown, at little cost while they are alike.
 
     Where `kind` is one of `FORMATS`, the records are of that kind whatever their features.

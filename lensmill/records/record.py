@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lensmill.arrays import Image, as_float32, sealed
+from lensmill.arrays import Image, as_float32, read_only
 from lensmill.errors import InputError
 from lensmill.records.example import Encodable, Values, as_values, decode_example, encode_example, is_image
 from lensmill.records.extras import as_extras, restored_extras, stored_extras
@@ -188,7 +188,7 @@ def _as_array(value: Any, feature: Feature, sizes: dict[str, int]) -> Image:
         wanted = ", ".join(map(str, feature.shape))
         raise InputError(f"{feature.key!r} must have the shape [{wanted}], not {list(image.shape)}")
     shared = image.flags.writeable or (isinstance(image.base, np.ndarray) and image.base.flags.writeable)
-    return sealed(np.array(image, dtype="<f4", order="C") if shared else image)
+    return read_only(np.array(image, dtype="<f4", order="C") if shared else image)
 
 
 def _single(stored: Mapping[str, Values], key: str, wanted: str) -> Any:

@@ -23,16 +23,16 @@ _TRIAL_PARENTS = 32
 _KEPT_FOR_A_REASON = 4
 
 
-class Candidates(NamedTuple):
+class UncutCandidates(NamedTuple):
     """Every candidate's truth, and a few records for each reason of rejection."""
 
     truths: list[Truth]
     rejected: dict[str, list[Record]]
 
 
-def draw_candidates(recipe: Recipe, pools: str, split: str, most: int) -> Candidates:
+def draw_candidates(recipe: Recipe, pools: str, split: str, most: int) -> UncutCandidates:
     """Without the run's pools, they come from the first few parents of each set."""
-    found, simulator = Candidates([], {}), _uncut_simulator(recipe, pools, split, most)
+    found, simulator = UncutCandidates([], {}), _uncut_simulator(recipe, pools, split, most)
     simulator.example(0)  # Loads the kernels, and draws the PSFs.
     deadline = time.thread_time() + _SECONDS
     while len(found.truths) < min(most, len(simulator)) and time.thread_time() < deadline:

@@ -22,14 +22,14 @@ _LABELS = ("image/class/text", "image/object/class/text", "image/filename", "lab
 _OF_A_SURVEY = {"is lens", "image", "variance", "zero point", "signal to noise", "flux magnification"}
 
 
-class Card(NamedTuple):
+class GalleryCard(NamedTuple):
     """One example: its pictures as data URLs, by title."""
 
     caption: str
     pictures: dict[str, str]
 
 
-def card_of(example: Example, deflection: Image | None = None) -> Card:
+def card_of(example: Example, deflection: Image | None = None) -> GalleryCard:
     """For a record of any kind. `deflection` is a survey example's, in the units of its own cells."""
     if example.keys() >= _OF_A_SURVEY and np.ndim(example["image"]) == 3:
         tiles = {"image": sky_tile(example["image"], example["variance"], example["zero point"])}
@@ -45,7 +45,7 @@ def card_of(example: Example, deflection: Image | None = None) -> Card:
             if (tile := _tile(key, example.get(key))) is not None
         }
         caption = _caption(example)
-    return Card(caption, {title: _data_url(tile) for title, tile in tiles.items()})
+    return GalleryCard(caption, {title: _data_url(tile) for title, tile in tiles.items()})
 
 
 def rejected_picture(record: Record) -> str:

@@ -14,9 +14,9 @@ from lensmill.errors import LensmillError, OutputError
 from lensmill.load.for_numpy import Example
 from lensmill.recipe.schema import Recipe, SurveyRecipe
 from lensmill.report import gallery
-from lensmill.report.candidates import Candidates, draw_candidates
+from lensmill.report.candidates import UncutCandidates, draw_candidates
 from lensmill.report.charts import Histogram, histogram
-from lensmill.report.parents import ROLES, Census, census_of, shared_parents
+from lensmill.report.parents import ROLES, ParentUsage, parent_usage, shared_parents
 from lensmill.report.summary import MIXED, Part, Summary, parts_at, spread, summarise
 from lensmill.runs.examples import ExampleProducer
 from lensmill.runs.regenerate import pools_of, recipe_of, why_not_drawn
@@ -73,13 +73,13 @@ def write_report(path: str, output: str, sample: int) -> list[str]:
         )
     parts = parts_at(path)
     summaries = [summarise(part, sample) for part in parts]
-    censuses, cards, candidates, notes = {}, list[gallery.Card](), None, []
+    censuses, cards, candidates, notes = {}, list[gallery.GalleryCard](), None, []
     manifest = parts[0].manifest
     recipe = recipe_of(manifest) if manifest and manifest.kind in ("lens", "survey") else None
     obstacle = why_not_drawn(parts[0].path, manifest, recipe) if manifest and recipe else None
     for part, summary in zip(parts, summaries, strict=True):
         examples = list(part.sample(sample)) if summary.sampled else []
-        censuses[part.name or "all"] = census_of(part, examples)
+        censuses[part.name or "all"] = parent_usage(part, examples)
         cards = cards or _cards(part, spread(examples, _CARDS), None if obstacle else recipe)
     if obstacle:
         notes.append(f"No candidates are drawn again, so the cuts' bias is not shown: {obstacle}.")
@@ -139,7 +139,7 @@ def _template() -> jinja2.Template:
     return environment.from_string(files.joinpath("page.html").read_text("utf-8"), {"style": style})
 
 
-def _cards(part: Part, examples: Sequence[Example], recipe: Recipe | None) -> list[gallery.Card]:
+def _cards(part: Part, examples: Sequence[Example], recipe: Recipe | None) -> list[gallery.GalleryCard]:
     """A survey's records do not hold their whole deflection, so it is drawn again where the pools allow."""
     deflections: list[Any] = [None] * len(examples)
     if isinstance(recipe, SurveyRecipe) and part.manifest:
@@ -186,7 +186,7 @@ def _charts(series: Mapping[str, Mapping[str, Sequence[Any]]]) -> list[Histogram
     return list(filter(None, charts))[:_CHARTS]
 
 
-def _reuse(censuses: Mapping[str, Census]) -> list[Histogram]:
+def _reuse(censuses: Mapping[str, ParentUsage]) -> list[Histogram]:
     charts = (
         histogram(
             f"uses of each of the {noun}",
@@ -197,7 +197,7 @@ def _reuse(censuses: Mapping[str, Census]) -> list[Histogram]:
     return list(filter(None, charts))
 
 
-def _funnel(summaries: Sequence[Summary], candidates: Candidates | None) -> list[Stage]:
+def _funnel(summaries: Sequence[Summary], candidates: UncutCandidates | None) -> list[Stage]:
     order = SURVEY_REASONS if summaries[0].kind == "survey" else IDEALISED_REASONS
     reasons = {reason for summary in summaries for reason in summary.rejected}
     counts = {

@@ -23,7 +23,7 @@ _NEVER_ZERO = ("slope", "theta_e", "effective_einstein_radius")
 
 
 @dataclass
-class Census:
+class ParentUsage:
     """One split's examples, as far as they were read. A parent is its set's position, and its id."""
 
     counted: int = 0
@@ -36,7 +36,7 @@ class Census:
     """Of the galaxies that have one."""
 
     def parents(self, role: str, recipe: Recipe | None) -> set[tuple[int, int]]:
-        """As they are dealt: in all sets that are read from files, one SUBID or IDENT is one parent."""
+        """As they are assigned: in all sets that are read from files, one SUBID or IDENT is one parent."""
         sets = getattr(recipe, {"galaxy": "galaxies"}.get(role, role), ())
         read = {position for position, each in enumerate(sets) if each.kind in READ_KINDS}
         idents = self.idents if role == "galaxy" else {}
@@ -56,9 +56,9 @@ class Census:
         self.idents |= {(position, number): ident for position, number, ident in named if ident is not None}
 
 
-def census_of(part: Part, sample: Sequence[Example]) -> Census:
+def parent_usage(part: Part, sample: Sequence[Example]) -> ParentUsage:
     """From up to two million rows of the truth; where there is none, from the sampled records."""
-    census = Census()
+    census = ParentUsage()
     if part.manifest and TRUTH_FILE in part.manifest.files:
         _read_truth(storage.join(part.path, TRUTH_FILE), census)
         return census
@@ -86,7 +86,7 @@ def _without_placeholders(columns: dict[str, list[Any]]) -> dict[str, list[Any]]
     }
 
 
-def _read_truth(path: str, census: Census) -> None:
+def _read_truth(path: str, census: ParentUsage) -> None:
     from pyarrow import ArrowException, parquet
 
     with storage.open_file(path) as file:
@@ -103,7 +103,7 @@ def _read_truth(path: str, census: Census) -> None:
             raise InputError(f"{path}: truncated or corrupt: {error}") from None
 
 
-def shared_parents(censuses: Mapping[str, Census], recipe: Recipe | None) -> list[str]:
+def shared_parents(censuses: Mapping[str, ParentUsage], recipe: Recipe | None) -> list[str]:
     """A sentence for each pair of splits that have parents in common."""
     sentences = []
     for (first, one), (second, other) in combinations(censuses.items(), 2):

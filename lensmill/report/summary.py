@@ -15,8 +15,8 @@ from lensmill.load.decoder import Example
 from lensmill.load.fields import TEXT
 from lensmill.load.for_numpy import read_share
 from lensmill.load.layouts import Scan, listed_layout, scanned
-from lensmill.load.options import Reading
-from lensmill.load.stored import Share, Stored, levels_of
+from lensmill.load.options import LoaderOptions
+from lensmill.load.stored import FileSlice, OpenDataset, levels_of
 from lensmill.load.uniform import pieces, shape_of
 from lensmill.records.layout import Layout, common_shape
 
@@ -37,9 +37,9 @@ class Part:
     manifest: Manifest | None
     options: dict[str, Any] = field(default_factory=dict)
 
-    def open(self, **options: Any) -> Stored:
+    def open(self, **options: Any) -> OpenDataset:
         """Its files and fields."""
-        return Stored.open(self.path, Reading.parse(self.options | options))
+        return OpenDataset.open(self.path, LoaderOptions.parse(self.options | options))
 
     def sample(self, size: int) -> Iterator[Example]:
         """Some of its records; see `sample_of`."""
@@ -158,12 +158,12 @@ def summarise(part: Part, size: int) -> Summary:
     return summary
 
 
-def sample_of(stored: Stored, size: int) -> Iterator[Example]:
+def sample_of(stored: OpenDataset, size: int) -> Iterator[Example]:
     """The first records of a few files, from the first to the last; fewer if they are large."""
     files = spread(stored.files, _SAMPLED_FILES)
     for number, file in enumerate(files):
         budget = _SAMPLE_BYTES // len(files)
-        for example in islice(read_share(stored, Share(file)), len(range(number, size, len(files)))):
+        for example in islice(read_share(stored, FileSlice(file)), len(range(number, size, len(files)))):
             yield example
             if (
                 budget := budget - sum(piece.nbytes for each in example.values() for piece in pieces(each))

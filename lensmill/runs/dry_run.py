@@ -11,7 +11,7 @@ from lensmill.caching import MEBIBYTE
 from lensmill.datasets.plan import UNSPLIT
 from lensmill.datasets.shuffle import require_parents
 from lensmill.errors import SelectionError, SettingsError
-from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.limits import MAX_COUNT
 from lensmill.physics.framing import Framing
 from lensmill.recipe.schema import Recipe
@@ -70,12 +70,12 @@ def first_parents(sets: Sequence[ParentSet], size: int, pool_sized: bool = False
 
 def size_of(parents: ParentSet) -> int:
     """How many records a set has, reading through it if nothing says."""
-    return parents.source.plan(examples_per_shard=MAX_COUNT).counts[UNSPLIT] or 0
+    return parents.producer.plan(examples_per_shard=MAX_COUNT).counts[UNSPLIT] or 0
 
 
 def _sample(parents: ParentSet, size: int) -> list[Parent]:
     wanted = max(size, len(parents.shares))
-    elements = parents.source.sample(wanted)
+    elements = parents.producer.sample(wanted)
     sample = [each for each in elements if isinstance(each, Galaxy | KappaMap)]
     if len(elements) < wanted:
         rejected = Counter(each.reason for each in elements if isinstance(each, Rejection))
@@ -95,12 +95,12 @@ def _check_crop(parents: ParentSet, parent: Parent) -> None:
 
 
 def _check_small_map_set(parents: ParentSet) -> None:
-    source = parents.source
-    if not isinstance(source, MapSource):
+    producer = parents.producer
+    if not isinstance(producer, MapProducer):
         return
-    if sum(4 * file.maps * file.pixels**2 for file in source.files) <= _CHECKED_MAP_BYTES:
-        halos = {kappa.kappa_id for kappa in source.make(range(source.count()))}
-        require_parents(parents.name, len(halos), len(parents.shares), source.excluded())
+    if sum(4 * file.maps * file.pixels**2 for file in producer.files) <= _CHECKED_MAP_BYTES:
+        halos = {kappa.kappa_id for kappa in producer.make(range(producer.count()))}
+        require_parents(parents.name, len(halos), len(parents.shares), producer.excluded())
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def estimate(sets: Sequence[ParentSet]) -> Estimate:
 
 def _pool_cost(parents: ParentSet) -> tuple[float, float]:
     start = time.process_time()
-    sample = parents.source.sample(_TIMED_PARENTS)
+    sample = parents.producer.sample(_TIMED_PARENTS)
     scale = size_of(parents) / len(sample)
     size = sum(len(each.to_bytes()) for each in sample if not isinstance(each, Rejection))
     return size * scale, (time.process_time() - start) * scale

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.plan import Plan, Task
-from lensmill.datasets.sources import Source
+from lensmill.datasets.producers import Producer
 from lensmill.errors import InputError
 from lensmill.inputs.cutouts import cutout_files
 from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
@@ -21,7 +21,7 @@ _BATCH_PIXELS = 2**18
 _SURVEY_PIXELS = 256
 
 
-class ExampleProducer(Source):
+class ExampleProducer(Producer):
     """Gives each task the examples of a `Simulator`, each with its slot and its truth."""
 
     def __init__(self, recipe: Recipe, pools: str) -> None:

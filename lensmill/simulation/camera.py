@@ -1,4 +1,4 @@
-"""A survey's camera: from light on the grid to electrons in pixels, through the PSF, the sky and the noise."""
+"""The camera: from light on the grid to electrons in pixels, through the PSF, the sky and the noise."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from lensmill.simulation.scene import Cutout, SurveyConditions
 
 _FWHM_STEP = math.log(1.01)
 _SIGMAS_PER_DEVIATION = 1.4826
-"""For a normal law's median absolute deviation."""
+"""For a normal distribution's median absolute deviation."""
 _DEEPEST = 100
 """Standard deviations below the sky. A pixel deeper than this holds a mark, such as -99, and no light."""
 
@@ -40,7 +40,7 @@ class Exposure(NamedTuple):
 
 
 class Camera:
-    """Observes the scenes of one split. The background's cut-outs are dealt to the splits `shares`."""
+    """Observes the scenes of one split. The background's cut-outs are assigned to the splits `shares`."""
 
     def __init__(
         self, survey: Survey, grid: Grid, seed: int, shares: Mapping[str, float], split: str
@@ -64,7 +64,7 @@ class Camera:
             self._cutouts = Cutouts(background.path, background.key, len(bands), survey.pixels)
             if len(self._cutouts) < len(shares):
                 raise InputError(f"{background.path}: fewer cut-outs than splits; set `split_by: example`")
-            self._own_cutouts = _dealt(len(self._cutouts), seed, tuple(shares.items()), split)
+            self._own_cutouts = _cutouts_of(len(self._cutouts), seed, tuple(shares.items()), split)
             own = background.zero_point
             self._gains = _column(
                 [1 if own is None else 10 ** (0.4 * (band.zero_point - own)) for band in bands]
@@ -185,7 +185,9 @@ def _column(values: Sequence[float]) -> Image:
 
 
 @lru_cache(maxsize=8)
-def _dealt(count: int, seed: int, shares: tuple[tuple[str, float], ...], split: str) -> NDArray[np.int64]:
+def _cutouts_of(
+    count: int, seed: int, shares: tuple[tuple[str, float], ...], split: str
+) -> NDArray[np.int64]:
     """A split's own cut-outs; all of them for one that is not among the shares."""
     sizes = apportion(count, dict(shares), at_least_one=True)
     order = seeds.generator(seed, "background").permutation(count)

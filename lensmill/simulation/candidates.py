@@ -1,4 +1,4 @@
-"""From random streams to an example: draw, render and observe a candidate, with cheap cuts between the steps."""
+"""Making an example: draw, render and observe a candidate, with cheap cuts between the steps."""
 
 import contextlib
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""Drawing the lights of a survey's scene that are not lensed: the lens galaxy, contaminants, field galaxies."""
+"""Drawing a survey's unlensed lights: the lens galaxy, contaminants, field galaxies."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -65,7 +65,7 @@ class Foreground:
         streams: Streams,
         notes: Truth,
     ) -> Iterator[Light]:
-        """The lights for a scene that has its source. `draw_stamp` gives a galaxy, and the position of its set."""
+        """The lights for a scene that has its source. `draw_stamp` gives a set's position and a galaxy."""
         survey, mass, rng = self._survey, scene.masses[0].shape(scene.planes), streams["contaminants"]
         kind = FOREGROUNDS[choose(self._weights, rng)]
         if not (is_negative or (survey.negatives and survey.negatives.also_in_lenses)):
@@ -104,7 +104,7 @@ class Foreground:
     def _with_young_stars(
         self, galaxy: Sersic, kind: str, einstein_radius: float, z: float, rng: Generator, notes: Truth
     ) -> tuple[Sersic, Light]:
-        """A bulge, and a disk or ring. That takes a share of the reference band's flux, so the magnitude holds."""
+        """A bulge, and a disk or ring. They share the reference band's flux, so the magnitude holds."""
         is_spiral = kind == "spiral"
         share = rng.uniform(0.55, 0.85) if is_spiral else rng.uniform(0.15, 0.45)
         notes.update(disk_share=share, lens_radius=galaxy.radius)

@@ -1,4 +1,4 @@
-"""The idealised renderer: one stamp through one map, a Gaussian PSF and white noise, in Censai's conventions."""
+"""The idealised renderer: one stamp through one map, a Gaussian PSF and white noise, as in Censai."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from lensmill.arrays import Image, sealed
+from lensmill.arrays import Image, read_only
 from lensmill.errors import SettingsError
 from lensmill.inputs.galaxies.augment import unit_range
 from lensmill.physics.convention import pixel_spacing
@@ -42,7 +42,7 @@ class LensPlanes(NamedTuple):
 
 
 class LensImage(NamedTuple):
-    """The lensed source through the PSF, with the noise that the cuts see; and what was measured on the way."""
+    """The lensed source through the PSF, with the noise that the cuts see; and its measurements."""
 
     image: Image
     alpha: Image
@@ -70,7 +70,7 @@ class IdealisedRenderer:
         image = stamp.framing.apply(stamp.galaxy.image) if stamp.framing else stamp.galaxy.image
         factor = self._factor(scene, mass)
         kappa = (
-            mass.view if mass.view is mass.map.kappa and factor == 1 else sealed(scaled(mass.view, factor))
+            mass.view if mass.view is mass.map.kappa and factor == 1 else read_only(scaled(mass.view, factor))
         )
         return LensPlanes(unit_range(image, self._optics.tukey_alpha), kappa, mass.fov, factor)
 
@@ -116,10 +116,10 @@ class IdealisedRenderer:
         )
         truth["flux_magnification"] = truth["magnification"]
         return Lens(
-            lens=sealed(seen.image),
+            lens=read_only(seen.image),
             kappa=planes.kappa,
             source=planes.source,
-            psf=sealed(seen.taps[:, None] * seen.taps),
+            psf=read_only(seen.taps[:, None] * seen.taps),
             image_fov=fov,
             kappa_fov=fov,
             source_fov=optics.source_fov,
@@ -131,7 +131,7 @@ class IdealisedRenderer:
     def _factor(self, scene: Scene, mass: ConvergenceMap) -> float:
         if mass.effective_einstein_radius:
             pixel = pixel_spacing(self._optics.convention, mass.fov, self._optics.lens_pixels)
-            kappa = sealed(scaled(mass.view, 1))
+            kappa = read_only(scaled(mass.view, 1))
             alpha, radius = self._deflection(mass, kappa, 1), mass.effective_einstein_radius / pixel
             return factor_for_effective(alpha, self._peak(kappa), radius, pixel)
         if mass.censai_einstein_radius:

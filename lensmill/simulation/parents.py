@@ -7,17 +7,17 @@ from typing import Any
 
 from lensmill import seeds
 from lensmill.datasets.plan import UNSPLIT, Plan, Task
+from lensmill.datasets.producers import DatasetProducer, Producer
 from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.shards import Element
-from lensmill.datasets.sources import DatasetSource, Source
 from lensmill.inputs.galaxies import augment as galaxies
-from lensmill.inputs.galaxies.cosmos import CosmosSource
+from lensmill.inputs.galaxies.cosmos import CosmosProducer
 from lensmill.inputs.galaxies.settings import GalaxyAugmentation
-from lensmill.inputs.galaxies.synthetic import SyntheticGalaxySource
+from lensmill.inputs.galaxies.synthetic import SyntheticGalaxyProducer
 from lensmill.inputs.kappa import augment as kappa
-from lensmill.inputs.kappa.maps import MapSource
+from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.inputs.kappa.settings import KappaAugmentation
-from lensmill.inputs.kappa.synthetic import HaloSource
+from lensmill.inputs.kappa.synthetic import HaloProducer
 from lensmill.inputs.vae.decoder import BATCH
 from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sampler
 from lensmill.physics.masses import MassSettings
@@ -66,21 +66,21 @@ class ParentSet:
 
     @property
     def shares(self) -> Mapping[str, float]:
-        """The splits that its parents are dealt to."""
+        """The splits that its parents are assigned to."""
         return self.recipe.parent_shares
 
     @property
     def task_size(self) -> int:
         """How many parents one task makes: enough tasks for many workers, and whole batches for a decoder."""
-        size = min(-(-(self.source.counts()[UNSPLIT] or 1) // _TASKS), _LARGEST_TASK)
-        return -(-size // BATCH) * BATCH if isinstance(self.source, Sampler) else size
+        size = min(-(-(self.producer.counts()[UNSPLIT] or 1) // _TASKS), _LARGEST_TASK)
+        return -(-size // BATCH) * BATCH if isinstance(self.producer, Sampler) else size
 
     def pool_settings(self) -> dict[str, Any]:
         """All that decides its pool."""
         drawn = self.settings.model_dump(mode="json", exclude=_USED_WHEN_RENDERING)
         return {**drawn, "seed": self.recipe.seed, "splits": dict(self.shares)}
 
-    def is_dealt_with(self, other: "ParentSet") -> bool:
+    def is_assigned_with(self, other: "ParentSet") -> bool:
         """Whether an id that both have must go to one split, as in all sets that are read from files."""
         are_read = {self.settings.kind, other.settings.kind} <= READ_KINDS
         return self is other or (are_read and self.role == other.role and len(self.shares) > 1)
@@ -88,21 +88,21 @@ class ParentSet:
     @cached_property
     def inputs(self) -> Mapping[str, str]:
         """A fingerprint of each path that it reads."""
-        return self.source.inputs()
+        return self.producer.inputs()
 
     @cached_property
-    def source(self) -> Source:
+    def producer(self) -> Producer:
         """Makes each parent once, with its id."""
         own_seed = int(seeds.generator(self.recipe.seed, self.name).integers(2**63))
         match settings := self.settings:
             case recipes.CosmosSet():
-                return CosmosSource(settings, self.recipe.seed, spectra=False)
+                return CosmosProducer(settings, self.recipe.seed, spectra=False)
             case recipes.SyntheticGalaxySet():
-                return SyntheticGalaxySource(settings, own_seed)
+                return SyntheticGalaxyProducer(settings, own_seed)
             case recipes.MapSet():
-                return MapSource(settings, for_lensing=True)
+                return MapProducer(settings, for_lensing=True)
             case recipes.SyntheticHaloSet():
-                return HaloSource(settings, own_seed)
+                return HaloProducer(settings, own_seed)
             case recipes.GalaxyVaeSet():
                 return GalaxySampler(settings, own_seed)
             case recipes.KappaVaeSet():
@@ -129,7 +129,7 @@ def inputs_of(sets: Iterable[ParentSet]) -> dict[str, str]:
 
 
 def parent_key(parent: Parent) -> int:
-    """What a parent is dealt by: a galaxy's IDENT, which is the same in every catalogue, or else its id."""
+    """What a parent is assigned by: a galaxy's IDENT, the same in every catalogue, or else its id."""
     return parent.ident if isinstance(parent, Galaxy) and parent.ident is not None else parent_id(parent)
 
 
@@ -140,7 +140,7 @@ def parent_id(parent: Parent) -> int:
     return number
 
 
-class StoredParents(DatasetSource):
+class StoredParents(DatasetProducer):
     """A dataset's records, checked, and cut down to what lensing needs. One without an id gets its number."""
 
     def __init__(self, dataset: Dataset, kind: type[Parent], kappa_fov: float | None) -> None:

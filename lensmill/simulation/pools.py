@@ -1,4 +1,4 @@
-"""Pools: how lenses draw from a set's parents, which are dealt to splits and shuffled into chunks.
+"""Pools: how lenses draw from a set's parents, which are assigned to splits and shuffled into chunks.
 
 A split's chunks form a ring. Each block of consecutive lenses draws from one window of the ring, and the
 next block's window starts where that one ends. So a worker holds one window however large the pool is,
@@ -16,7 +16,7 @@ import numpy as np
 
 from lensmill import seeds, storage
 from lensmill.caching import MEBIBYTE, BoundedCache
-from lensmill.datasets.dealing import Deal
+from lensmill.datasets.assignment import SplitAssignment
 from lensmill.datasets.manifest import MANIFEST, Manifest
 from lensmill.datasets.plan import UNSPLIT
 from lensmill.datasets.reader import DataFile, files_of
@@ -27,7 +27,7 @@ from lensmill.simulation.parents import Parent, ParentSet, parent_key, parent_se
 from lensmill.version import MODEL_VERSION
 
 POOLS = "_pools"
-DEAL = "parents.deal"
+ASSIGNMENT = "parents.deal"
 CHUNK_NAME = "chunk-{shard:05d}-of-{shards:05d}.pool"
 CHUNK_BYTES = 4 * MEBIBYTE
 WINDOW_BYTES = 64 * MEBIBYTE
@@ -54,9 +54,9 @@ def pool_folder(pools: str, parents: ParentSet) -> str:
     return storage.join(pools, f"{parents.role}-{parents.position}")
 
 
-def deal_path(pools: str, parents: ParentSet) -> str:
+def assignment_path(pools: str, parents: ParentSet) -> str:
     """Where a pool keeps which split each parent is in, and how many records it has."""
-    return storage.join(pool_folder(pools, parents), DEAL)
+    return storage.join(pool_folder(pools, parents), ASSIGNMENT)
 
 
 def pools_are_ready(pools: str, sets: Sequence[ParentSet]) -> bool:
@@ -73,7 +73,7 @@ def pool_shuffle(pools: str, parents: ParentSet, scratch: str) -> Shuffle:
         shares=parents.shares,
         shard_bytes=CHUNK_BYTES,
         group_of=parent_key,
-        deal_path=deal_path(pools, parents),
+        assignment_path=assignment_path(pools, parents),
         parents_of=parents.name,
         has_own_slots=True,
     )
@@ -115,7 +115,7 @@ class Pool:
         self._labels = (parents.recipe.seed, parents.name, split)
         self._chunks = list(files_of(folder, manifest))
         self._starts = [0, *accumulate(shard.count for shard in manifest.shards)]
-        self._deal = Deal.read(deal_path(pools, parents))
+        self._assignment = SplitAssignment.read(assignment_path(pools, parents))
         self._count = manifest.count
         fitting = WINDOW_BYTES * self._count // sum(shard.bytes for shard in manifest.shards)
         self._length = min(self._count, BLOCK, max(fitting, 16))
@@ -129,7 +129,9 @@ class Pool:
             start = (self._offset + block * self._length + len(records)) % self._count
             chunk = bisect_right(self._starts, start) - 1
             records += _load(self._chunks[chunk], self._kind)[start - self._starts[chunk] :][:missing]
-        sizes = self._deal.sizes[self._deal.rows(np.array([parent_key(each) for each in records]))]
+        sizes = self._assignment.sizes[
+            self._assignment.rows(np.array([parent_key(each) for each in records]))
+        ]
         order = seeds.generator(*self._labels, block).permutation(self.block)
         return Window(records, (1 / sizes).tolist(), order.tolist())
 

@@ -105,7 +105,7 @@ class IdealisedPopulation(Population):
 
 
 class SurveyPopulation(Population):
-    """A survey's scenes. They are drawn in steps, since the source is placed by what the lens does to light."""
+    """A survey's scenes. They are drawn in steps, since the source is placed by the lens's caustics."""
 
     def __init__(
         self, recipe: SurveyRecipe, split: str, samplers: Mapping[str, ParentSampler], maps_as_stored: bool

@@ -1,4 +1,4 @@
-"""Preparing a recipe's pools: claiming their folders, and dealing the parents to the splits."""
+"""Preparing a recipe's pools: claiming their folders, and assigning the parents to the splits."""
 
 import atexit
 import json
@@ -12,21 +12,29 @@ from dataclasses import dataclass
 from typing import Self
 
 from lensmill import storage
-from lensmill.datasets.claim import check, claim, clear
-from lensmill.datasets.dealing import Deal
+from lensmill.datasets.assignment import SplitAssignment
+from lensmill.datasets.existing_runs import existing_runs, refuse_linked, refuse_own_inputs
 from lensmill.datasets.finish import finish
 from lensmill.datasets.mending import is_whole
-from lensmill.datasets.occupants import occupants_of, refuse_linked, refuse_own_inputs
 from lensmill.datasets.output import Output
+from lensmill.datasets.output_folder import check, clear, prepare_output
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import ShardId, write_shard
-from lensmill.datasets.shuffle import Run, Scatter, Shuffle, deal_groups, gather, plan_gathers, tally_groups
+from lensmill.datasets.shuffle import (
+    Scatter,
+    Shuffle,
+    SortedRun,
+    assign_groups,
+    gather,
+    plan_gathers,
+    tally_groups,
+)
 from lensmill.errors import InputError
 from lensmill.recipe.schema import Recipe
 from lensmill.simulation.parents import ParentSet, inputs_of, parent_sets
 from lensmill.simulation.pools import (
+    ASSIGNMENT,
     CHUNK_NAME,
-    DEAL,
     POOLS,
     ParentSampler,
     PoolFolder,
@@ -40,21 +48,21 @@ _PREPARING = threading.Lock()
 
 @dataclass(frozen=True)
 class Pools:
-    """The pools in a folder, by the names of their sets. `twins` are the sets that are dealt together."""
+    """The pools in a folder, by the names of their sets. `twins` are the sets that are assigned together."""
 
     root: str
     outputs: Mapping[str, Output]
     shuffles: Mapping[str, Shuffle]
-    twins: Mapping[str, Sequence[str]]
+    same_input: Mapping[str, Sequence[str]]
 
     @classmethod
     def of(cls, root: str, sets: Sequence[ParentSet]) -> Self:
         """The pools of all of a recipe's sets."""
-        twins = {each.name: [other for other in sets if each.is_dealt_with(other)] for each in sets}
-        outputs = {each.name: _output(root, each, twins[each.name]) for each in sets}
+        same_input = {each.name: [other for other in sets if each.is_assigned_with(other)] for each in sets}
+        outputs = {each.name: _output(root, each, same_input[each.name]) for each in sets}
         shuffles = {each.name: pool_shuffle(root, each, outputs[each.name].scratch) for each in sets}
         return cls(
-            root, outputs, shuffles, {name: [each.name for each in own] for name, own in twins.items()}
+            root, outputs, shuffles, {name: [each.name for each in own] for name, own in same_input.items()}
         )
 
     def folders(self) -> list[str]:
@@ -63,10 +71,10 @@ class Pools:
 
     def is_whole(self, name: str) -> bool:
         """Whether a set's pool can be used as it is."""
-        return is_whole(self.outputs[name]) and self._has_deal(name)
+        return is_whole(self.outputs[name]) and self._has_assignment(name)
 
     def check(self, overwrite: bool) -> None:
-        """Raises whatever `claim` would, and changes nothing."""
+        """Raises whatever `prepare_output` would, and changes nothing."""
         for output in self.outputs.values():
             check(output, overwrite=overwrite)
         if overwrite and (found := self._found()):
@@ -74,26 +82,26 @@ class Pools:
             inputs = {path for output in self.outputs.values() for path in output.plan.inputs}
             refuse_own_inputs(inputs, [each for output in found for each in check(output, overwrite=True)])
 
-    def claim(self, overwrite: bool = False) -> None:
+    def prepare_output(self, overwrite: bool = False) -> None:
         """Makes the folders ready."""
         self.check(overwrite)
         if overwrite:
             self.remove()
         for name in self.outputs:
-            self._claim(name, repair=False)
+            self._prepare(name, repair=False)
 
     def mend(self, repair: bool) -> None:
         """Claims those pools that are there, so that any which is damaged becomes unfinished."""
         for name, output in self.outputs.items():
             if storage.list_folder(output.root):
-                self._claim(name, repair)
+                self._prepare(name, repair)
 
     def remove(self) -> None:
         """Removes what lensmill wrote in the folder, of whatever recipe, unless a link leads to it."""
         for output in self._found():
             if not any(map(os.path.islink, self._way_to(output))):
                 clear(output)
-                storage.remove(storage.join(output.root, DEAL))
+                storage.remove(storage.join(output.root, ASSIGNMENT))
                 storage.remove_if_empty(output.root)
         storage.remove_if_empty(self.root)
 
@@ -106,55 +114,59 @@ class Pools:
         named = (path for path in inside if re.fullmatch(r"(galaxies|kappa)-\d+", storage.name_of(path)))
         outputs = (Output.at(path, Plan({UNSPLIT: None})) for path in named)
         return [
-            each for each in outputs if all(o.provenance.shard_name == CHUNK_NAME for o in occupants_of(each))
+            each
+            for each in outputs
+            if all(o.provenance.shard_name == CHUNK_NAME for o in existing_runs(each))
         ]
 
-    def _claim(self, name: str, repair: bool) -> None:
+    def _prepare(self, name: str, repair: bool) -> None:
         output = self.outputs[name]
-        claim(output, repair=repair)
-        if output.is_complete() and not self._has_deal(name):
-            claim(output, overwrite=True)
+        prepare_output(output, repair=repair)
+        if output.is_complete() and not self._has_assignment(name):
+            prepare_output(output, overwrite=True)
 
-    def _has_deal(self, name: str) -> bool:
+    def _has_assignment(self, name: str) -> bool:
         records = sum(manifest.count for manifest in self.outputs[name].manifests().values())
         try:
-            return bool(Deal.read(self.shuffles[name].deal_path).sizes.sum() == records)
+            return bool(SplitAssignment.read(self.shuffles[name].assignment_path).sizes.sum() == records)
         except InputError:
             return False
 
 
-def deal_pools(pools: Pools, runs: Mapping[str, Sequence[Run]]) -> None:
-    """Deals the parents of the sets that were scattered as `runs`. The other pools are finished.
+def assign_parents(pools: Pools, runs: Mapping[str, Sequence[SortedRun]]) -> None:
+    """Assigns the parents of the sets that were scattered as `runs`. The other pools are finished.
 
     Of sets that may share parents the smallest goes first, so that it gets some for each split.
     """
     tallies = {
-        name: tally_groups(runs[name]) if name in runs else Deal.read(shuffle.deal_path).tally()
+        name: tally_groups(runs[name])
+        if name in runs
+        else SplitAssignment.read(shuffle.assignment_path).tally()
         for name, shuffle in pools.shuffles.items()
     }
-    deals: dict[str, Deal] = {}
+    assignments: dict[str, SplitAssignment] = {}
     for name in sorted(tallies, key=lambda name: len(tallies[name].groups)):
-        earlier = [deals[twin] for twin in pools.twins[name] if twin in deals]
-        deals[name] = deal_groups(pools.shuffles[name], tallies[name], earlier)
+        earlier = [assignments[other] for other in pools.same_input[name] if other in assignments]
+        assignments[name] = assign_groups(pools.shuffles[name], tallies[name], earlier)
         if name in runs:
-            deals[name].write(pools.shuffles[name].deal_path)
+            assignments[name].write(pools.shuffles[name].assignment_path)
 
 
 def prepare_here(root: str, sets: Sequence[ParentSet]) -> None:
     """What `PreparePools` does, in this process and without Beam."""
     pools, runs = Pools.of(root, sets), {}
-    pools.claim()
+    pools.prepare_output()
     for parents in sets:
-        scatter, plan = Scatter(pools.shuffles[parents.name]), parents.source.plan(parents.task_size)
-        for task in parents.source.tasks(plan):
-            for element in parents.source.elements(plan, task):
+        scatter, plan = Scatter(pools.shuffles[parents.name]), parents.producer.plan(parents.task_size)
+        for task in parents.producer.tasks(plan):
+            for element in parents.producer.elements(plan, task):
                 scatter.add(element)
         runs[parents.name] = scatter.close()
-    deal_pools(pools, runs)
+    assign_parents(pools, runs)
     for name, shuffle in pools.shuffles.items():
-        dealt = Deal.read(shuffle.deal_path)
-        for chunk in plan_gathers(shuffle, runs[name], dealt):
-            write_shard(pools.outputs[name], ShardId.of(chunk.first), gather(shuffle, chunk, dealt))
+        assignment = SplitAssignment.read(shuffle.assignment_path)
+        for chunk in plan_gathers(shuffle, runs[name], assignment):
+            write_shard(pools.outputs[name], ShardId.of(chunk.first), gather(shuffle, chunk, assignment))
         finish(pools.outputs[name])
 
 
@@ -195,15 +207,15 @@ def _remove_own(root: str, owner: int) -> None:
         shutil.rmtree(root, ignore_errors=True)
 
 
-def _output(root: str, parents: ParentSet, twins: Sequence[ParentSet]) -> Output:
+def _output(root: str, parents: ParentSet, same_input: Sequence[ParentSet]) -> Output:
     plan = Plan(
         counts=dict.fromkeys(parents.shares),
         compression_type="NONE",
         settings=parents.pool_settings(),
-        steps=[{twin.name: twin.pool_settings()} for twin in twins if twin is not parents],
-        inputs=inputs_of(twins),
-        watched=parents.source.watched(),
-        excluded=parents.source.excluded(),
+        steps=[{other.name: other.pool_settings()} for other in same_input if other is not parents],
+        inputs=inputs_of(same_input),
+        watched=parents.producer.watched(),
+        excluded=parents.producer.excluded(),
         shard_name=CHUNK_NAME,
     )
     return Output.at(pool_folder(root, parents), plan)

@@ -1,4 +1,4 @@
-"""The survey's renderer: masses deflect and lights shine on one supersampled grid, and a camera observes it."""
+"""The survey's renderer: masses deflect and lights shine on a supersampled grid, which a camera observes."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.random import Generator
 
-from lensmill.arrays import Image, sealed
+from lensmill.arrays import Image, read_only
 from lensmill.errors import InputError, SettingsError
 from lensmill.limits import MAX_RAYS
 from lensmill.physics.einstein_radius import effective_radius
@@ -72,7 +72,7 @@ class SurveyRenderer:
         return self.record(scene, deflection, arcs, light, arc_light, exposure, measured, noise)
 
     def deflect(self, scene: Scene, earlier: DeflectionField | None = None) -> DeflectionField:
-        """The deflection of all the masses. That of an `earlier` scene, with the first of them, is added to."""
+        """The deflection of all the masses. An `earlier` field, of the first of them, is added to."""
         grid = self.grid
         if earlier and earlier.masses == len(scene.masses):
             return earlier
@@ -100,7 +100,7 @@ class SurveyRenderer:
         """Each source through the lens."""
         grid, stored, found = self.grid, self._survey.source.pixels, []
         for source in _sources(scene):
-            # No larger than the galaxy, so that most rays miss it cheaply; the stored one has the same middle.
+            # No larger than the galaxy, so most rays miss it cheaply; the stored one has the same middle.
             side = stored + 2 * math.ceil(source.reach(grid.subpixel) / grid.subpixel + 3 - stored / 2)
             lensed = trace(
                 portrait := source.portrait(side, grid.subpixel), grid.place(source.centre), deflection.alpha
@@ -181,7 +181,7 @@ class SurveyRenderer:
             "mask": lambda: camera.significance(arc_light, camera.variance(light, exposure)).sum(axis=0) >= 1,
         }
         fields = self._from_the_truth(truth)
-        fields.update((name, sealed(on_request[name]())) for name in survey.store)
+        fields.update((name, read_only(on_request[name]())) for name in survey.store)
         return SurveyImage(
             image=_bands_last(image),
             variance=_bands_last(camera.variance(light if survey.variance == "expected" else seen, exposure)),
@@ -213,4 +213,4 @@ def _framed(image: Image, side: int) -> Image:
 
 
 def _bands_last(planes: Image) -> Image:
-    return sealed(planes.transpose(1, 2, 0).copy())
+    return read_only(planes.transpose(1, 2, 0).copy())

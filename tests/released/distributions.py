@@ -42,7 +42,7 @@ _PLACES = ("example_id", "shard", "position")
 
 
 def samples(rows):
-    """Each column's values, without nulls, and whether each row has one. A list gives its entries and length."""
+    """Each column's known values, and whether each row has one. A list gives entries and a length."""
     found = {}
     for name in {name for row in rows for name in row}.difference(_PLACES):
         values = [row[name] for row in rows if row.get(name) is not None]

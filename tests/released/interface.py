@@ -8,6 +8,7 @@ from pathlib import Path
 
 import lensmill
 import transforms
+from beam_pipelines import lenses
 from beam_pipelines.cli import COMMANDS
 from beam_pipelines.flags.parsing import names_of, positional_name
 from lensmill import load, scene, stages
@@ -15,7 +16,7 @@ from lensmill.converters import settings as converters
 from lensmill.distributions import Distribution
 from lensmill.inputs.vae import settings as vae
 from lensmill.load.gan import GanOptions
-from lensmill.load.options import TensorReading
+from lensmill.load.options import TensorLoaderOptions
 from lensmill.recipe.schema import LensRecipe, SurveyRecipe
 from lensmill.records.kinds import KINDS
 from lensmill.settings import Settings
@@ -54,7 +55,7 @@ def _keywords(name):
 
 
 def _names():
-    for module in (lensmill, load, scene, transforms):
+    for module in (lensmill, load, scene, transforms, lenses):
         for name in module.__all__:
             member, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path
@@ -65,7 +66,7 @@ def _names():
                 yield from (f"{path}.{each}" for each in vars(member) if not each.startswith("_"))
             if module is transforms and (settings := _keywords(name)):
                 yield from _keys(settings, f"{path} keyword ")
-    yield from (*_keys(TensorReading, "loader option "), *_keys(GanOptions, "GAN option "))
+    yield from (*_keys(TensorLoaderOptions, "loader option "), *_keys(GanOptions, "GAN option "))
     for name, command in COMMANDS.items():
         module, _, member = command.flags.rpartition(".")
         flags = getattr(import_module(f"beam_pipelines.flags.{module}"), member)

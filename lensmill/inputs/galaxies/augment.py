@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from lensmill.arrays import MASK_LEVEL, Image, sealed
+from lensmill.arrays import MASK_LEVEL, Image, read_only
 from lensmill.errors import InputError
 from lensmill.inputs.galaxies.settings import GalaxyAugmentation
 from lensmill.physics.framing import Framing, draw_shift
@@ -43,14 +43,14 @@ def unit_range(image: Image, tukey_alpha: float = 0) -> Image:
         result /= peak
     if tukey_alpha:
         result *= _tukey_window(len(result), tukey_alpha)
-    return sealed(result)
+    return read_only(result)
 
 
 @lru_cache(maxsize=8)
 def _tukey_window(pixels: int, alpha: float) -> Image:
     from scipy.signal.windows import tukey
 
-    return sealed(np.outer(window := tukey(pixels, alpha), window))
+    return read_only(np.outer(window := tukey(pixels, alpha), window))
 
 
 def augment_galaxy(galaxy: Galaxy, augmentation: GalaxyAugmentation, rng: np.random.Generator) -> Galaxy:

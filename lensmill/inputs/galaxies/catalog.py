@@ -10,7 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.array_files.fits_units import open_units
+from lensmill.array_files.fits_hdus import open_hdus
 from lensmill.array_files.stacks import require_fits
 from lensmill.errors import InputError
 from lensmill.inputs.galaxies.images import blaming
@@ -131,7 +131,7 @@ def _find_catalog(settings: CosmosGalaxies) -> str:
 def _read_table(path: str) -> dict[str, NDArray[Any]]:
     with storage.open_file(path) as file, blaming(path):
         require_fits(file)
-        units = open_units(inflated(file), 2)
+        units = open_hdus(inflated(file), 2)
         if len(units) < 2 or units[1].is_image:
             raise InputError("not a GalSim galaxy catalogue: it holds no table")
         return {name.upper(): np.array(units[1].data[name]) for name in units[1].data.names}

@@ -11,9 +11,9 @@ from uuid import uuid4
 import numpy as np
 
 from lensmill import seeds
-from lensmill.arrays import sealed
+from lensmill.arrays import read_only
 from lensmill.datasets.manifest import fingerprint
-from lensmill.datasets.sources import NumberedSource
+from lensmill.datasets.producers import NumberedProducer
 from lensmill.errors import InputError
 from lensmill.inputs.galaxies.catalog import Catalog
 from lensmill.inputs.galaxies.images import ImageFiles
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class CosmosSource(NumberedSource):
+class CosmosProducer(NumberedProducer):
     """Each galaxy that passes the catalogue's cuts. Its id is its row, which seeds its noise padding."""
 
     settings: CosmosGalaxies
@@ -98,7 +98,7 @@ class CosmosSource(NumberedSource):
         more: dict[str, Any] = self.catalog.attributes(row) if self.attributes else {}
         if self.spectra:
             more |= {"psf": galaxy.psf_modulus(), "ps": galaxy.log_power()}
-        return Galaxy(image=sealed(image), galaxy_id=row, ident=self.catalog.ident(row), **more)
+        return Galaxy(image=read_only(image), galaxy_id=row, ident=self.catalog.ident(row), **more)
 
 
 @lru_cache(maxsize=8)

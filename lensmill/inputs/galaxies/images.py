@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.array_files.fits_units import Unit, open_units, units_of
+from lensmill.array_files.fits_hdus import Hdu, open_hdus, units_of
 from lensmill.array_files.stacks import require_fits
 from lensmill.damage import as_damage
 from lensmill.errors import InputError, LensmillError
@@ -28,7 +28,7 @@ class _FitsFile:
         self.file = storage.open_file(path)
         require_fits(self.file)
         self._content = inflated(self.file)
-        self._units: list[Unit] = []
+        self._units: list[Hdu] = []
         self._unseen = units_of(self._content)
 
     def read(self, number: int) -> NDArray[np.float64]:
@@ -43,7 +43,7 @@ class _FitsFile:
             self._content.seek(unit.start)
             data = self._content.read(math.prod(unit.shape) * np.dtype(unit.dtype).itemsize)
             return np.frombuffer(data, unit.dtype).reshape(unit.shape).astype(np.float64)
-        return np.array(open_units(self._content, number + 1)[number].data, dtype=np.float64)
+        return np.array(open_hdus(self._content, number + 1)[number].data, dtype=np.float64)
 
 
 class ImageFiles:

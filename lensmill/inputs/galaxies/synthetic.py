@@ -8,7 +8,7 @@ import numpy as np
 
 from lensmill import seeds
 from lensmill.arrays import Image
-from lensmill.datasets.sources import NumberedSource
+from lensmill.datasets.producers import NumberedProducer
 from lensmill.inputs.galaxies.augment import unit_range
 from lensmill.inputs.galaxies.settings import SyntheticGalaxies
 from lensmill.records.kinds import Galaxy
@@ -20,7 +20,7 @@ _SUBTRACTED_SIGMAS = 2.5
 
 
 @dataclass
-class SyntheticGalaxySource(NumberedSource):
+class SyntheticGalaxyProducer(NumberedProducer):
     """Galaxy i depends on the seed and i."""
 
     settings: SyntheticGalaxies

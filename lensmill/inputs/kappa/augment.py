@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lensmill.arrays import MASK_LEVEL, Image, sealed
+from lensmill.arrays import MASK_LEVEL, Image, read_only
 from lensmill.errors import InputError
 from lensmill.inputs.kappa.settings import KappaAugmentation, KappaGeometry, Redshifts
 from lensmill.physics.cosmology import critical_density, redshift_factor
@@ -89,12 +89,12 @@ def augment_kappa(
     """A `usable` map as a full record at the given redshifts, with the Einstein radius that was reached."""
     framed = ConvergenceMap(map=kappa, framing=draw_framing(kappa, augmentation, rng, rotate, mirror))
     before = scaled(framed.view, redshift_factor(kappa, redshifts.z_lens, redshifts.z_source))
-    law = augmentation.theta_e
-    factor = factor_for(ranked(before), framed.fov, law.draw(rng)) if law else 1.0
+    distribution = augmentation.theta_e
+    factor = factor_for(ranked(before), framed.fov, distribution.draw(rng)) if distribution else 1.0
     after = scaled(before, factor)
     return replace(
         kappa,
-        kappa=sealed(after),
+        kappa=read_only(after),
         kappa_fov=framed.fov,
         einstein_radius=einstein_radius(after, framed.fov),
         einstein_radius_before_rescaling=einstein_radius(before, framed.fov),

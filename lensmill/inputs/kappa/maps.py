@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from lensmill import seeds, storage
 from lensmill.array_files.stacks import STACK_FILE, open_stack
-from lensmill.arrays import sealed
+from lensmill.arrays import read_only
 from lensmill.datasets.manifest import fingerprint
-from lensmill.datasets.sources import NumberedSource
+from lensmill.datasets.producers import NumberedProducer
 from lensmill.errors import InputError
 from lensmill.inputs.kappa.augment import not_blank, usable, well_formed
 from lensmill.inputs.kappa.settings import MapFiles
@@ -38,7 +38,7 @@ class MapFile(NamedTuple):
 
 
 @dataclass
-class MapSource(NumberedSource):
+class MapProducer(NumberedProducer):
     """Every map once or, given a `length`, that many: in turn, each as often as any other, ±1."""
 
     settings: MapFiles
@@ -91,7 +91,7 @@ class MapSource(NumberedSource):
         for batch in (rows[start : start + step] for start in range(0, len(rows), step)):
             with open_stack(file.path, self.settings.key) as stack:
                 images = stack.images(batch)
-            for row, image in zip(batch, sealed(images), strict=True):
+            for row, image in zip(batch, read_only(images), strict=True):
                 own_id = self._first_free_id + self._starts[number] + row
                 kappa = KappaMap(
                     kappa=image,

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import seeds
-from lensmill.arrays import sealed
-from lensmill.datasets.sources import NumberedSource
+from lensmill.arrays import read_only
+from lensmill.datasets.producers import NumberedProducer
 from lensmill.inputs.kappa.settings import SyntheticHalos
 from lensmill.records.kinds import KappaMap
 
 
 @dataclass
-class HaloSource(NumberedSource):
+class HaloProducer(NumberedProducer):
     """Halo i depends on the seed and i."""
 
     settings: SyntheticHalos
@@ -28,7 +28,7 @@ class HaloSource(NumberedSource):
     def make(self, numbers: range) -> Iterator[KappaMap]:
         for number in numbers:
             kappa = _halo(self.settings, seeds.generator(self.seed, "halo", number))
-            yield KappaMap(kappa=sealed(kappa), kappa_id=number, kappa_fov=self.settings.kappa_fov)
+            yield KappaMap(kappa=read_only(kappa), kappa_id=number, kappa_fov=self.settings.kappa_fov)
 
 
 def _halo(settings: SyntheticHalos, rng: np.random.Generator) -> NDArray[np.float32]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import seeds
-from lensmill.arrays import Image, sealed
+from lensmill.arrays import Image, read_only
 from lensmill.datasets.reader import Dataset
 from lensmill.errors import InputError, JobError
 from lensmill.inputs.galaxies import augment as galaxies
@@ -58,7 +58,7 @@ class Examples:
         self.spread = math.sqrt(max(mean_square - self.mean**2, 0))
         if self.spread < 1e-6:
             raise InputError(f"{name}: every pixel of every image is the same, so there is nothing to learn")
-        self.training, self.validation = _deal(np.array(parents), settings, name)
+        self.training, self.validation = _assignment(np.array(parents), settings, name)
 
     def images(self, rows: Iterable[int]) -> Image:
         """The images of some rows, stacked."""
@@ -97,7 +97,7 @@ class Examples:
             )
         assert first.z_lens and first.z_source
         factor = redshift_factor(record, first.z_lens, first.z_source)
-        return sealed(np.log10(np.maximum(record.kappa * factor, _LEAST_KAPPA))), record.kappa_id
+        return read_only(np.log10(np.maximum(record.kappa * factor, _LEAST_KAPPA))), record.kappa_id
 
     def _keep(self, image: Image) -> None:
         try:
@@ -109,7 +109,7 @@ class Examples:
             ) from None
 
 
-def _deal(
+def _assignment(
     parents: NDArray[np.int64], settings: Training, name: str
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The rows to train on and those to validate on, shuffled. No parent is in both."""

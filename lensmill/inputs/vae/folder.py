@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.datasets.claim import locked
 from lensmill.datasets.manifest import Provenance
 from lensmill.datasets.output import Output
+from lensmill.datasets.output_folder import locked
 from lensmill.datasets.plan import Plan
 from lensmill.errors import InputError, OutputError
 from lensmill.inputs.vae.censai import HPARAMS
@@ -71,7 +71,7 @@ class ModelFolder:
             raise OutputError(f"{self._path(DECODER)} is missing; use --overwrite to train again")
         return card
 
-    def claim(self, overwrite: bool) -> None:
+    def prepare_output(self, overwrite: bool) -> None:
         """Marks the folder as this training's. At no moment does it name one training and hold another."""
         if overwrite:
             if card := Card.read(self._path(CARD)):

@@ -12,10 +12,10 @@ from itertools import groupby
 import numpy as np
 
 from lensmill import seeds
-from lensmill.arrays import Image, sealed
+from lensmill.arrays import Image, read_only
 from lensmill.datasets.output import Output
 from lensmill.datasets.plan import UNSPLIT, Plan, Task
-from lensmill.datasets.sources import NumberedSource
+from lensmill.datasets.producers import NumberedProducer
 from lensmill.errors import InputError, SettingsError
 from lensmill.inputs.kappa.settings import Redshifts
 from lensmill.inputs.vae.decoder import BATCH, Decoder, load_decoder
@@ -50,7 +50,7 @@ class EvenPlan(Plan):
         return -(-shard * (self.counts[UNSPLIT] or 0) // self.shards)
 
 
-class Sampler(NumberedSource):
+class Sampler(NumberedProducer):
     """A source in two steps, between which Beam puts `RunInference`: `batches`, then `decode`."""
 
     kind: type[Sample]
@@ -144,7 +144,7 @@ class KappaSampler(Sampler):
         return {"kappa_fov": self.kappa_fov, **dict(self.redshifts)}
 
     def record(self, decoded: Image, number: int) -> KappaMap:
-        kappa = from_log10(decoded) if self._is_log else sealed(decoded.copy())
+        kappa = from_log10(decoded) if self._is_log else read_only(decoded.copy())
         if not np.isfinite(kappa).all():
             raise InputError(
                 f"{self.model.path}: sample {number}: 10 to the power {decoded.max():g} is not finite; "
@@ -172,10 +172,10 @@ def latent(seed: int, number: int, shape: tuple[int, ...]) -> Image:
 def from_log10(decoded: Image) -> Image:
     """10 to the power of each pixel; infinity where float32 cannot hold that."""
     with np.errstate(over="ignore"):
-        return sealed(10.0 ** decoded.astype(np.float64))
+        return read_only(10.0 ** decoded.astype(np.float64))
 
 
 def as_stamp(image: Image) -> Image:
     """Clips at 0 and scales the peak to 1. An image with nothing above 0 becomes zeros."""
     clipped = np.maximum(image, np.float32(0))
-    return sealed(clipped / (clipped.max() or np.float32(1)))
+    return read_only(clipped / (clipped.max() or np.float32(1)))

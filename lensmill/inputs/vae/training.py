@@ -51,7 +51,7 @@ def train(
     """Trains, or resumes, into a folder that is locked and checked. Bad input leaves the folder as it was."""
     with tempfile.TemporaryFile(prefix="lensmill-examples-") as spool:
         examples = Examples(dataset, settings, spool, observer.read)
-        folder.claim(overwrite)
+        folder.prepare_output(overwrite)
         network = Network(settings, examples)
         losses = _fit(network, examples, folder, settings, observer)
         decoder = _fitted_decoder(network, examples, settings)

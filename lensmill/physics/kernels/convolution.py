@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lensmill.arrays import Image, compiled, inlined, sealed
+from lensmill.arrays import Image, compiled, inlined, read_only
 from lensmill.physics.kernels.simd import LANES, load, spread, store, transpose
 
 
@@ -46,7 +46,7 @@ def convolve(image: Image, kernel: Kernel, scale: float) -> Image:
         raise ValueError(f"the kernel does not fit an image of the shape {image.shape}")
     whole = np.pad(image, (0, -pixels % LANES)) if pixels % LANES else image
     planes = np.empty((2, *whole.shape), dtype=np.float32)
-    _convolve(sealed(whole.view()), *kernel, scale, planes)
+    _convolve(read_only(whole.view()), *kernel, scale, planes)
     return np.ascontiguousarray(planes[:, :pixels, :pixels])
 
 

@@ -1,7 +1,7 @@
 """Masses: whatever deflects light. Each is one class in one file of this package.
 
-A mass that a recipe may name as a `kind` of `kappa` also has a subclass of `MassSettings` in its file. Nothing
-else needs to change: `analytic_kinds` finds it.
+A mass that a recipe may name as a `kind` of `kappa` also has a subclass of `MassSettings` in its file.
+Nothing else needs to change: `analytic_kinds` finds it.
 """
 
 import pkgutil
@@ -28,7 +28,7 @@ class Mass(Protocol):
     """A mass in the lens plane, as plain data. Positions are in arcseconds from the image's centre."""
 
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> Truth | None:
-        """Adds its deflection, in subpixels, to the planes x and y of `alpha`. It may return what it measured."""
+        """Adds its deflection, in subpixels, to `alpha`'s planes x and y. It may return measurements."""
 
     def shape(self, planes: Planes) -> Ellipse:
         """Its centre, axis ratio and position angle, which the lens galaxy's light follows."""

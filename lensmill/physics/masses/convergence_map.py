@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lensmill.arrays import Image, Orientation, as_float32, compiled, sealed
+from lensmill.arrays import Image, Orientation, as_float32, compiled, read_only
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.errors import InputError, SettingsError
 from lensmill.limits import MAX_PIXELS
@@ -161,7 +161,7 @@ def _core_of(kappa: Image) -> tuple[complex, float, float]:
     """The main peak in pixels from the middle, and the axis ratio and angle of the mass around it."""
     axis = np.arange(len(kappa), dtype=np.float32) - (len(kappa) - 1) / 2
     width = len(kappa) / 8
-    row, column = main_peak(sealed(kappa.copy()))
+    row, column = main_peak(read_only(kappa.copy()))
     if kappa[row, column] <= max(kappa.min(), 0):
         return 0j, 1, 0  # A blank map or a sheet has no peak.
     x, y = axis - axis[column], axis - axis[row]

@@ -66,7 +66,7 @@ class PowerLawSet(MassSettings):
     )
     velocity_dispersion: DrawnSize = as_written(
         {"normal": (260, 35), "min": 170, "max": 380},
-        "The velocity dispersion in km/s. With the redshifts, it gives an isothermal sphere's Einstein radius.",
+        "Velocity dispersion in km/s. With the redshifts it gives an isothermal sphere's Einstein radius.",
     )
     slope: Annotated[Drawn, AfterValidator(within(1.1, 2.9))] = as_written(
         {"normal": (2, 0.15), "min": 1.5, "max": 2.5},

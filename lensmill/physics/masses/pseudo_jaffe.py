@@ -1,4 +1,4 @@
-"""The pseudo-Jaffe profile: an isothermal ellipsoid with a core, less one with a larger core (Keeton 2001)."""
+"""The pseudo-Jaffe profile: a cored isothermal ellipsoid, less one with a larger core (Keeton 2001)."""
 
 import math
 from dataclasses import dataclass

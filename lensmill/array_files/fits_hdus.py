@@ -14,7 +14,7 @@ _MAX_AXES = 999
 _NUMBER = re.compile(rb" *(BITPIX|Z?NAXIS\d*|[PG]COUNT|TFIELDS|BSCALE|BZERO) *=([^/]*)", re.IGNORECASE)
 
 
-class Unit(NamedTuple):
+class Hdu(NamedTuple):
     """An extension's data."""
 
     start: int
@@ -25,7 +25,7 @@ class Unit(NamedTuple):
     """None unless the data are unscaled floats."""
 
 
-def open_units(file: IO[bytes], most: int | None = None) -> list[Any]:
+def open_hdus(file: IO[bytes], most: int | None = None) -> list[Any]:
     """Astropy's extensions, the first `most` of them, which read from `file` while that is open.
 
     Astropy's own list is neither run through nor closed: after a bad header, either can take for ever.
@@ -45,7 +45,7 @@ def open_units(file: IO[bytes], most: int | None = None) -> list[Any]:
     return list(islice(fits.open(file, memmap=False), count))
 
 
-def units_of(file: IO[bytes]) -> Iterator[Unit]:
+def units_of(file: IO[bytes]) -> Iterator[Hdu]:
     """Each extension in turn. Astropy would read a header without an end, however long, into memory."""
     position = 0
     while (header := _read_header(file, position)) is not None:
@@ -59,7 +59,7 @@ def units_of(file: IO[bytes]) -> Iterator[Unit]:
         if size < 0 or header.get("GCOUNT", 1) < 0 or header.get("TFIELDS", 0) > _MAX_AXES:
             raise ValueError("a header gives impossible sizes")
         shape = _shape(header, "ZNAXIS") if "ZNAXIS" in header else shape
-        yield Unit(position, size, shape, f">f{width}" if is_plain else None)
+        yield Hdu(position, size, shape, f">f{width}" if is_plain else None)
         position += -(-size // _BLOCK) * _BLOCK
 
 

@@ -7,16 +7,16 @@ import os
 from collections.abc import Iterator, Sequence
 
 from lensmill import storage
-from lensmill.datasets.manifest import MANIFEST, Manifest, Provenance
-from lensmill.datasets.mending import audit_receipts, has_grown, reopen, settle
-from lensmill.datasets.occupants import (
+from lensmill.datasets.existing_runs import (
     ELSEWHERE,
-    Occupant,
-    occupants_of,
+    ExistingRun,
+    existing_runs,
+    refuse_foreign_files,
     refuse_linked,
     refuse_own_inputs,
-    refuse_strangers,
 )
+from lensmill.datasets.manifest import MANIFEST, Manifest, Provenance
+from lensmill.datasets.mending import audit_receipts, has_grown, reopen, settle
 from lensmill.datasets.output import LEDGER, UNFINISHED, Output, Receipt
 from lensmill.datasets.plan import UNSPLIT
 from lensmill.errors import InputError, LensmillError, OutputError, UnavailableError
@@ -24,30 +24,30 @@ from lensmill.errors import InputError, LensmillError, OutputError, UnavailableE
 WORTH_KEEPING_BYTES = 64 * 2**20
 
 
-def check(output: Output, *, overwrite: bool = False) -> list[Occupant]:
-    """Raises whatever `claim` would about the folders, and changes nothing. Gives what it would remove."""
-    occupants = occupants_of(output)
-    refuse_strangers(output, occupants)
-    others = [occupant for occupant in occupants if output.conflicts(occupant.provenance)]
+def check(output: Output, *, overwrite: bool = False) -> list[ExistingRun]:
+    """Raises whatever `prepare_output` would, and changes nothing. Gives what it would remove."""
+    existing = existing_runs(output)
+    refuse_foreign_files(output, existing)
+    others = [run for run in existing if output.conflicts(run.provenance)]
     if overwrite or others:
-        refuse_own_inputs(output.plan.inputs, occupants)
+        refuse_own_inputs(output.plan.inputs, existing)
     if others and not overwrite and not _follows_mended_input(output, others):
         raise _held_by_another(others[0].folder, output.conflicts(others[0].provenance))
-    doomed = occupants if overwrite or others else []
-    growing = [occupant for occupant in occupants if has_grown(output.plan, occupant.provenance)]
+    doomed = existing if overwrite or others else []
+    growing = [run for run in existing if has_grown(output.plan, run.provenance)]
     changing = {each.folder for each in (*doomed, *growing) if each.files}
     refuse_linked(changing - {output.folders.get(UNSPLIT)})
     return doomed
 
 
-def _follows_mended_input(output: Output, others: Sequence[Occupant]) -> bool:
+def _follows_mended_input(output: Output, others: Sequence[ExistingRun]) -> bool:
     """Whether bad content stopped this very command, and only the content of its inputs has changed."""
     inputs = dict(output.plan.inputs)
     alike = (each.provenance.model_copy(update={"inputs": inputs}) for each in others)
     return storage.exists(output.stop_file) and not any(map(output.conflicts, alike))
 
 
-def claim(output: Output, *, overwrite: bool = False, repair: bool = False) -> None:
+def prepare_output(output: Output, *, overwrite: bool = False, repair: bool = False) -> None:
     """Makes the folders ready for the plan. Afterwards they hold nothing but sound work of this very plan.
 
     Files are judged by their sizes, or by their checksums if `repair`.
@@ -77,7 +77,7 @@ def _write_job_file(output: Output) -> None:
     storage.sync(output.job_file)
 
 
-def still_claimed(output: Output) -> bool:
+def is_still_ours(output: Output) -> bool:
     """Whether the job may write. False once a twin of it has finished; an error if another took over."""
     holder = Provenance.read(output.job_file)
     if holder is None and output.is_complete():
@@ -93,7 +93,7 @@ def still_claimed(output: Output) -> bool:
 
 def clear(output: Output) -> None:
     """Removes the files that lensmill wrote in these folders, and no others."""
-    _remove(output, occupants_of(output))
+    _remove(output, existing_runs(output))
     output.remove_work()
 
 
@@ -105,9 +105,9 @@ def give_up(output: Output, cause: LensmillError) -> None:
     """
     if not storage.exists(output.job_file):
         return
-    occupants = occupants_of(output)
-    names = {storage.name_of(path) for occupant in occupants for path in occupant.files}
-    was_finished = any(isinstance(occupant.provenance, Manifest) for occupant in occupants)
+    existing = existing_runs(output)
+    names = {storage.name_of(path) for run in existing for path in run.files}
+    was_finished = any(isinstance(run.provenance, Manifest) for run in existing)
     is_bad_content = isinstance(cause, InputError) and not isinstance(cause, UnavailableError)
     if names <= {UNFINISHED} and not any(output.receipt_paths()):
         clear(output)
@@ -119,19 +119,19 @@ def give_up(output: Output, cause: LensmillError) -> None:
             storage.write_bytes(output.stop_file, b"A bad input stopped this job.\n")
 
 
-def _remove(output: Output, occupants: Sequence[Occupant]) -> None:
+def _remove(output: Output, existing: Sequence[ExistingRun]) -> None:
     """Leaves scratch files and drafts, which may be the new job's."""
-    if not occupants:
+    if not existing:
         return
     # Should this be interrupted, the job file still says whose the remaining files are.
-    occupants[0].provenance.write(output.job_file, exclusive=True)
+    existing[0].provenance.write(output.job_file, exclusive=True)
     output.remove_receipts()
-    for occupant in occupants:
-        for path in sorted(occupant.files, key=lambda path: storage.name_of(path) not in (MANIFEST, LEDGER)):
+    for run in existing:
+        for path in sorted(run.files, key=lambda path: storage.name_of(path) not in (MANIFEST, LEDGER)):
             storage.remove(path)
     storage.remove(output.stop_file)
     storage.remove(output.job_file)
-    for folder in {occupant.folder for occupant in occupants} - {output.root}:
+    for folder in {run.folder for run in existing} - {output.root}:
         storage.remove_partial_files(folder)
         storage.remove_if_empty(folder)
 

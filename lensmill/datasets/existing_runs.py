@@ -15,7 +15,7 @@ ELSEWHERE = "choose another output folder"
 _SIDECARS = (SIZE_FILE, SCHEMA_FILE, TRUTH_FILE)
 
 
-class Occupant(NamedTuple):
+class ExistingRun(NamedTuple):
     """A job, finished or not, that has files in a folder."""
 
     folder: str
@@ -23,12 +23,12 @@ class Occupant(NamedTuple):
     files: set[str]
 
 
-def occupants_of(output: Output) -> list[Occupant]:
+def existing_runs(output: Output) -> list[ExistingRun]:
     """The jobs that have files in the output's folders, or in those of other splits beside them."""
     own = {output.root, *output.folders.values()}
     below = {entry.path for entry in storage.list_folder(output.root) if entry.is_folder}
     within = own | {folder for folder in below if storage.is_within(folder, output.root)}
-    found = [occupant for occupant in _unfinished(output) if occupant.folder in within]
+    found = [run for run in _unfinished(output) if run.folder in within]
     for folder in sorted(within):
         try:
             manifest = _manifest_in(folder, is_under_way=any(each.folder == folder for each in found))
@@ -38,11 +38,11 @@ def occupants_of(output: Output) -> list[Occupant]:
             continue
         if manifest and (folder in own or manifest.split == storage.name_of(folder)):
             listed = (MANIFEST, LEDGER, *manifest.files, *(shard.name for shard in manifest.shards))
-            found.append(Occupant(folder, manifest, {storage.join(folder, name) for name in listed}))
+            found.append(ExistingRun(folder, manifest, {storage.join(folder, name) for name in listed}))
     return found
 
 
-def _unfinished(output: Output) -> Iterator[Occupant]:
+def _unfinished(output: Output) -> Iterator[ExistingRun]:
     if not (entry := storage.stat(output.job_file)):
         return
     try:  # A power cut can leave the file empty. Nothing then vouches for the shards, which are made again.
@@ -53,7 +53,7 @@ def _unfinished(output: Output) -> Iterator[Occupant]:
         assert job
         folder = output.folders.get(split, storage.join(output.root, split))
         names = (job.shard_pattern, *map(re.escape, (*_SIDECARS, UNFINISHED, *job.file_names)))
-        yield Occupant(folder, job, {entry.path for entry in storage.named(folder, "|".join(names))})
+        yield ExistingRun(folder, job, {entry.path for entry in storage.named(folder, "|".join(names))})
 
 
 def _manifest_in(folder: str, is_under_way: bool) -> Manifest | None:
@@ -69,9 +69,9 @@ def _manifest_in(folder: str, is_under_way: bool) -> Manifest | None:
     return None if is_cut_off else Manifest.read(path)
 
 
-def refuse_strangers(output: Output, occupants: Sequence[Occupant]) -> None:
+def refuse_foreign_files(output: Output, existing: Sequence[ExistingRun]) -> None:
     """Raises if another's file has a name that the job needs, or that readers would take for the job's."""
-    ours = {path for occupant in occupants for path in occupant.files}
+    ours = {path for run in existing for path in run.files}
     names = (*_SIDECARS, *output.plan.file_names)
     clashing = "|".join((RECORD_FILE, output.plan.reserved, *map(re.escape, names)))
     for folder in output.folders.values():
@@ -80,9 +80,9 @@ def refuse_strangers(output: Output, occupants: Sequence[Occupant]) -> None:
                 raise OutputError(f"{entry.path} was not written by lensmill; move it, or {ELSEWHERE}")
 
 
-def refuse_own_inputs(inputs: Iterable[str], occupants: Sequence[Occupant]) -> None:
+def refuse_own_inputs(inputs: Iterable[str], existing: Sequence[ExistingRun]) -> None:
     """Raises if an input is, or holds, a file of the occupants under any name."""
-    doomed = {storage.identity(path) for occupant in occupants for path in occupant.files} - {None}
+    doomed = {storage.identity(path) for run in existing for path in run.files} - {None}
     for path in inputs if doomed else ():
         if any(storage.identity(entry.path) in doomed for entry in storage.find(path, ".*")):
             raise OutputError(f"{path} is an input, so it cannot be replaced; {ELSEWHERE}")

@@ -1,4 +1,4 @@
-"""Sources: whatever makes a job's elements, task by task, each stamped with its slot."""
+"""Producers: whatever makes a job's elements, task by task, each stamped with its slot."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,14 +14,14 @@ from lensmill.records.record import Record
 from lensmill.records.slots import Rejection, Slot
 
 
-class Source(ABC):
-    """A source is small enough to pickle to the workers, and does no work until it is asked."""
+class Producer(ABC):
+    """A producer is small enough to pickle to the workers, and does no work until it is asked."""
 
     kind: type[Record] | None
 
     @abstractmethod
     def inputs(self) -> Mapping[str, str]:
-        """A fingerprint of each path that the source reads."""
+        """A fingerprint of each path that the producer reads."""
 
     @abstractmethod
     def counts(self) -> Mapping[str, int | None]:
@@ -77,8 +77,8 @@ class Source(ABC):
             )
 
 
-class NumberedSource(Source):
-    """A source without splits whose element i is a function of i."""
+class NumberedProducer(Producer):
+    """A producer without splits whose element i is a function of i."""
 
     @abstractmethod
     def count(self) -> int:
@@ -99,7 +99,7 @@ class NumberedSource(Source):
             yield element.with_slot(plan.slot(task.split, number))
 
 
-class DatasetSource(Source):
+class DatasetProducer(Producer):
     """The records of an existing dataset, a task for each file; unparsed if `kind` is None.
 
     A plan without a shard size has a shard for each file, and needs no counts. Where they are unknown,

@@ -1,4 +1,4 @@
-"""Dealing groups of records to splits, so that no group is in two."""
+"""Assigning groups of records to splits, so that no group is in two."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lensmill.errors import InputError
 
 Integers = NDArray[np.int64]
 
-_UNDEALT = -1
+_UNASSIGNED = -1
 _SEARCHED_GROUPS = 512
 
 
@@ -27,7 +27,7 @@ class Tally(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Deal:
+class SplitAssignment:
     """Groups in rising order, each with its number of records and its split's position."""
 
     groups: Integers
@@ -35,15 +35,15 @@ class Deal:
     splits: Integers
 
     def rows(self, groups: Integers) -> Integers:
-        """Where each of `groups` is in this deal."""
+        """Where each of `groups` is in this assignment."""
         return np.searchsorted(self.groups, groups)
 
     def tally(self) -> Tally:
-        """What was dealt."""
+        """What was assigned."""
         return Tally(self.groups, self.sizes, {})
 
     def write(self, path: str) -> None:
-        """Stores the deal as three rows of little-endian int64, and their checksum."""
+        """Stores the assignment as three rows of little-endian int64, and their checksum."""
         data = np.array([self.groups, self.sizes, self.splits], dtype="<i8").tobytes()
         storage.write_bytes(path, data + xxhash.xxh3_64_digest(data))
         storage.sync(path)
@@ -57,21 +57,21 @@ class Deal:
         return cls(*np.frombuffer(data, dtype="<i8").reshape(3, -1))
 
 
-def deal(
+def assign_to_splits(
     groups: Integers,
     sizes: Integers,
     shares: Mapping[str, float],
     rng: np.random.Generator,
     *,
     by_size: bool,
-    earlier: Sequence[Deal] = (),
-) -> Deal:
-    """Deals at random, as near to the shares as the groups allow, and to each split if there are enough.
+    earlier: Sequence[SplitAssignment] = (),
+) -> SplitAssignment:
+    """Assigns at random, as near to the shares as the groups allow, and to each split if there are enough.
 
-    Shares count records if `by_size`, else groups. A group of an `earlier` deal keeps its split.
+    Shares count records if `by_size`, else groups. A group of an `earlier`assignment keeps its split.
     """
     weights = sizes if by_size else np.ones_like(sizes)
-    splits = np.full(len(groups), _UNDEALT, dtype=np.int64)
+    splits = np.full(len(groups), _UNASSIGNED, dtype=np.int64)
     for other in earlier:
         known = np.isin(groups, other.groups)
         splits[known] = other.splits[other.rows(groups[known])]
@@ -81,13 +81,13 @@ def deal(
     waiting.sort(key=targets.__getitem__, reverse=True)
     while len(waiting) > 1:
         split = waiting.pop()
-        free = order[splits[order] == _UNDEALT]
+        free = order[splits[order] == _UNASSIGNED]
         held = int(weights[splits == split].sum())
         chosen = _nearest_subset(weights[free], targets[split] - held, may_be_empty=held > 0)
         spare = len(free) - sum(not (splits == other).any() for other in waiting)
         splits[free[chosen[: max(spare, 0)]]] = split
-    splits[splits == _UNDEALT] = waiting[0]
-    return Deal(groups, sizes, splits)
+    splits[splits == _UNASSIGNED] = waiting[0]
+    return SplitAssignment(groups, sizes, splits)
 
 
 def _nearest_subset(weights: Integers, target: int, may_be_empty: bool) -> list[int]:

@@ -1,0 +1,31 @@
+"""The pipeline of `lensmill run`."""
+
+from typing import Any
+
+import apache_beam as beam
+
+from lensmill import storage
+from lensmill.recipe.loading import RecipeLike, load_recipe
+from lensmill.simulation.pools import POOLS
+from lensmill.storage.paths import PathLike
+from transforms import PreparePools, SimulateLenses, WriteDataset
+
+__all__ = ["make_lenses"]
+
+
+def make_lenses(
+    pipeline: beam.Pipeline, recipe: RecipeLike, output_dir: PathLike, *, overwrite: bool = False, **keys: Any
+) -> beam.PCollection:
+    """Adds a run to a pipeline: parents ─▶ pools ─▶ examples ─▶ shards. The result is each split's folder.
+
+    `recipe` is a built-in name, a YAML file or a mapping, and keyword arguments replace its keys. The job
+    resumes, mends and grows `output_dir` as `lensmill run` does.
+    """
+    recipe, pools = load_recipe(recipe, **keys), storage.join(storage.absolute(output_dir), POOLS)
+    simulate = SimulateLenses(pools, recipe, resume=output_dir)
+    return (
+        pipeline
+        | PreparePools(pools, recipe, overwrite=overwrite)
+        | simulate
+        | WriteDataset(output_dir, plan=simulate.plan, overwrite=overwrite)
+    )
