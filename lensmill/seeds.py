@@ -18,8 +18,8 @@ class _Hashed(ISeedSequence):
         self._name = name
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
-        word = np.dtype(dtype).newbyteorder("<")
-        return np.frombuffer(hashlib.shake_128(self._name.encode()).digest(n_words * word.itemsize), word)
+        word = "<u8" if dtype is np.uint64 else np.dtype(dtype).newbyteorder("<")
+        return np.frombuffer(hashlib.shake_128(self._name.encode()).digest(8 * n_words), word, n_words)
 
 
 def generator(seed: int, *labels: str | int) -> np.random.Generator:

@@ -1,7 +1,7 @@
 """Distances in a flat universe, from a table: a lens has no time for an integral."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -56,6 +56,7 @@ class Plane(NamedTuple):
     cosmology: Cosmology
 
     @classmethod
+    @lru_cache(maxsize=64)
     def at(cls, z: float, cosmology: Cosmology = DEFAULT_COSMOLOGY) -> "Plane":
         """The plane at a redshift."""
         redshifts, distances, _ = _table(cosmology)
@@ -85,6 +86,7 @@ class Planes(NamedTuple):
     source: Plane
 
     @classmethod
+    @lru_cache(maxsize=64)
     def at(cls, z_lens: float, z_source: float, cosmology: Cosmology = DEFAULT_COSMOLOGY) -> "Planes":
         """The planes at two redshifts."""
         return cls(Plane.at(z_lens, cosmology), Plane.at(z_source, cosmology))

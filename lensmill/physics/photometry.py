@@ -40,28 +40,36 @@ class Photometry:
         self.reference_band = reference_band or self._names[0]
         self._reference = self._names.index(self.reference_band)
         self._edges = np.log([band.wavelengths for band in bands]).T
-        self._widths = self._edges[1] - self._edges[0]
+        self._widths = (self._edges[1] - self._edges[0]).tolist()
+        self._zero_points = {band.name: band.zero_point for band in bands}
         self.zero_points = np.array([band.zero_point for band in bands])
 
     def rates(self, magnitudes: Mapping[str, float]) -> PerBand:
         """Electrons a second in each band."""
         try:
-            return 10 ** (0.4 * (self.zero_points - [magnitudes[name] for name in self._names]))
+            return np.array(
+                [10 ** (0.4 * (zero - magnitudes[name])) for name, zero in self._zero_points.items()]
+            )
+        except OverflowError:
+            return np.full(len(self._names), np.inf)
         except KeyError as band:
             raise SettingsError(f"a light of the scene has no magnitude in the band {band}") from None
 
     def magnitudes(self, magnitude: float, template: Template, z: float) -> dict[str, float]:
         """Each band's magnitude for a redshifted spectrum that has `magnitude` in the reference band."""
         spectrum = self._spectrum(template, z)
-        return dict(
-            zip(self._names, (spectrum + (magnitude - spectrum[self._reference])).tolist(), strict=True)
-        )
+        shift = magnitude - spectrum[self._reference]
+        return {name: value + shift for name, value in zip(self._names, spectrum, strict=True)}
 
     def dimming(self, template: Template, near: Plane, far: Plane) -> float:
         """How many magnitudes fainter in the reference band a galaxy is in one plane than in another."""
-        k_correction = self._spectrum(template, far.z) - self._spectrum(template, near.z)
-        return far.dimming - near.dimming + float(k_correction[self._reference])
+        at_near, at_far = (self._spectrum(template, plane.z)[self._reference] for plane in (near, far))
+        return far.dimming - near.dimming + at_far - at_near
 
-    def _spectrum(self, template: Template, z: float) -> PerBand:
-        low, high = np.interp(self._edges - math.log1p(z), _LOG_NANOMETRES, _cumulative_flux(template))
-        return -2.5 * np.log10((high - low) / self._widths)
+    def _spectrum(self, template: Template, z: float) -> list[float]:
+        """Magnitudes, up to a constant. For so few numbers, plain Python is quicker than NumPy."""
+        ends = np.interp(self._edges - math.log1p(z), _LOG_NANOMETRES, _cumulative_flux(template)).tolist()
+        return [
+            -2.5 * math.log10((high - low) / width)
+            for low, high, width in zip(*ends, self._widths, strict=True)
+        ]

@@ -102,7 +102,7 @@ class IdealisedCandidates(Candidates):
             planes = renderer.planes(scene)
         if cuts and (reason := selection.reason_in_planes(planes.source, planes.kappa, cuts)):
             return reason
-        seen = renderer.image(scene, planes, noise := streams["noise"])
+        seen = renderer.image(planes, noise := streams["noise"])
         if not np.isfinite(
             seen.alpha[:, 0, 0]
         ).all():  # An overflow anywhere reaches every pixel of a transform.

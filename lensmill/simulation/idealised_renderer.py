@@ -39,6 +39,8 @@ class LensPlanes(NamedTuple):
     kappa: Image
     fov: float
     factor: float
+    mass: ConvergenceMap
+    conditions: IdealisedConditions
 
 
 class LensImage(NamedTuple):
@@ -62,21 +64,23 @@ class IdealisedRenderer:
     def render(self, scene: Scene, noise: Generator) -> tuple[Lens, Truth]:
         """All the steps: a scene's record, and its whole truth."""
         planes = self.planes(scene)
-        return self.record(scene, planes, self.image(scene, planes, noise), noise)
+        return self.record(scene, planes, self.image(planes, noise), noise)
 
     def planes(self, scene: Scene) -> LensPlanes:
         """The source and the map, each framed and scaled."""
-        stamp, mass, _ = _parts(scene)
+        stamp, mass, conditions = _parts(scene)
         image = stamp.framing.apply(stamp.galaxy.image) if stamp.framing else stamp.galaxy.image
         factor = self._factor(scene, mass)
         kappa = (
             mass.view if mass.view is mass.map.kappa and factor == 1 else read_only(scaled(mass.view, factor))
         )
-        return LensPlanes(unit_range(image, self._optics.tukey_alpha), kappa, mass.fov, factor)
+        return LensPlanes(
+            unit_range(image, self._optics.tukey_alpha), kappa, mass.fov, factor, mass, conditions
+        )
 
-    def image(self, scene: Scene, planes: LensPlanes, noise: Generator) -> LensImage:
+    def image(self, planes: LensPlanes, noise: Generator) -> LensImage:
         """Deflects, traces and blurs. The noise is added now if the cuts are to see it."""
-        _, mass, conditions = _parts(scene)
+        mass, conditions = planes.mass, planes.conditions
         optics, fov = self._optics, planes.fov
         taps = gaussian_taps(
             conditions.psf_fwhm, optics.psf_cutout_size, optics.lens_pixels, fov, optics.convention
@@ -97,7 +101,7 @@ class IdealisedRenderer:
         self, scene: Scene, planes: LensPlanes, seen: LensImage, noise: Generator
     ) -> tuple[Lens, Truth]:
         """The finished example."""
-        optics, conditions, fov = self._optics, _parts(scene)[2], planes.fov
+        optics, conditions, fov = self._optics, planes.conditions, planes.fov
         if self._measure.image != "observed":
             add_noise(seen.image, conditions.noise_rms, noise)
         pixel = pixel_spacing(optics.convention, fov, optics.lens_pixels)

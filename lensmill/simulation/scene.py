@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
 
 from lensmill.errors import SettingsError
@@ -97,7 +96,7 @@ class Scene:
     notes: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What was drawn only on the way to the parameters, such as a spectrum's name. Rendering ignores it."""
 
-    @cached_property
+    @property
     def planes(self) -> Planes:
         """The distances of the lens and the source."""
         if not 0 < self.z_lens < self.z_source:
@@ -114,7 +113,7 @@ class Scene:
             row["z_source"] = self.z_source
         if isinstance(self.conditions, SurveyConditions):
             row |= {"is_lens": bool(self.sources), **self._source_columns(), **self._lens_columns()}
-            row |= _joined(self._listed(light) for light in self.lights if light.role != "lens")
+            row |= self._listed("neighbour") | self._listed("field")
             if "subhalo_x" in row or "subhalo_x" in self.notes:
                 row["subhalos"] = len(row.get("subhalo_x", ()))
         else:
@@ -123,7 +122,8 @@ class Scene:
 
     def without_sources(self) -> Self:
         """The same scene as a negative. The columns that described its arcs become null."""
-        nulls = dict.fromkeys(name for name in self.truth() if name.startswith(OF_THE_ARCS))
+        names = ("z_source", *self.notes, *self._source_columns())
+        nulls = dict.fromkeys(name for name in names if name.startswith(OF_THE_ARCS))
         return replace(self, sources=(), notes={**self.notes, **nulls})
 
     def to_lenstronomy(self, band: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -174,9 +174,12 @@ class Scene:
             row["lens_radius_kpc"] = radius * self.planes.lens.kpc_per_arcsec
         return row | _total_magnitudes("lens", parts)
 
-    def _listed(self, light: Light) -> Truth:
-        values = light.truth() | {"magnitude": light.magnitudes.get(self.reference_band)}
-        return {f"{light.role}_{name}": [value] for name, value in values.items()}
+    def _listed(self, role: str) -> Truth:
+        """The lights of a role, as a list for each parameter."""
+        lights = [light for light in self.lights if light.role == role]
+        rows = [light.truth() | {"magnitude": light.magnitudes.get(self.reference_band)} for light in lights]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {f"{role}_{name}": [row.get(name) for row in rows] for name in names}
 
 
 def _joined(rows: Iterable[Truth]) -> Truth:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -111,8 +112,11 @@ class SurveyRenderer:
 
     def arc_light(self, arcs: Sequence[Arcs], exposure: Exposure) -> Image:
         """The lensed sources through the PSFs, in pixels."""
-        nothing = np.zeros((len(exposure.psfs), self.grid.pixels, self.grid.pixels), np.float32)
-        return sum((self.camera.blurred(each.lensed, exposure, each.rates) for each in arcs), nothing)
+        blurred = [self.camera.blurred(each.lensed, exposure, each.rates) for each in arcs]
+        return reduce(
+            np.add,
+            blurred or [np.zeros((len(exposure.psfs), self.grid.pixels, self.grid.pixels), np.float32)],
+        )
 
     def foreground(self, scene: Scene, exposure: Exposure) -> Image:
         """The unlensed lights through the PSFs, in pixels."""
