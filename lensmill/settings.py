@@ -67,8 +67,13 @@ def as_written(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
-def with_synonym(values: Any, clear: str, older: str) -> Any:
-    """A section as written, with the value of its unambiguous key under the key that has two meanings."""
+def with_synonym(values: Any, clear: str, older: str, other: str) -> Any:
+    """A section as written, with the value of its `clear` key under the `older` one, which has two meanings.
+
+    `other` is the name of the meaning that it does not have here.
+    """
+    if isinstance(values, Mapping) and other in values:
+        raise ValueError(f"this kind of recipe has no {other}; its cut is {clear}, which is another quantity")
     if not isinstance(values, Mapping) or values.get(clear) is None:
         return values
     if values.get(older, values[clear]) != values[clear]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lensmill.errors import SettingsError
+from lensmill.errors import InputError, SettingsError
 from lensmill.inputs.galaxies import augment as galaxies
 from lensmill.inputs.kappa import augment as maps
 from lensmill.recipe.loading import RecipeLike, load_recipe
@@ -78,6 +78,10 @@ class Simulator:
 
     def render(self, scene: Scene) -> Record:
         """Renders and observes any scene, with the noise of its `index`. No cut applies."""
+        if not isinstance(scene, Scene):
+            raise SettingsError(
+                f"render takes a Scene, such as simulator.scene(0), not a {type(scene).__name__}"
+            )
         noise = Streams(self._recipe.seed, self.split, scene.index, scene.attempt)["noise"]
         return self._renderer.render(scene, noise)[0]
 
@@ -134,6 +138,8 @@ def pair_recipe(
 
 def lens_one_pair(recipe: Recipe, galaxy: Galaxy, kappa_map: KappaMap, index: int) -> Example:
     """`lens_pair` for a `pair_recipe`, with the random draws of the example `index`."""
+    if galaxy.image.max() <= max(galaxy.image.min(), 0):
+        raise InputError("the galaxy's stamp is blank")
     parents = FixedParents({"galaxies[0]": [galaxies.usable(galaxy)], "kappa[0]": [maps.usable(kappa_map)]})
     return Candidates.of(recipe, "", parents.samplers(""), maps_as_stored=True).example(
         index, recipe.max_attempts

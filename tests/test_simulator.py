@@ -22,7 +22,7 @@ from lensmill import Galaxy, LensmillError, Simulator, lens_pair, load, read_dat
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.grid import Grid
 from lensmill.physics.noise import to_poisson
-from lensmill.scene import PowerLaw, PseudoJaffe, Sersic
+from lensmill.scene import ConvergenceMap, IdealisedConditions, PowerLaw, PseudoJaffe, Sersic
 from tests import reference, scenes
 from tests.released import distributions
 from tests.support import TINY, halo, kappa_map, manifest, pipeline
@@ -89,7 +89,7 @@ def test_a_changed_scene_changes_its_image_and_its_truth():
             {"lights": [Sersic(radius=1, index=1, magnitudes={"b": 20})]},
             "no magnitude in the band 'r'",
         ),
-        ("survey", {"masses": [PowerLaw(theta_e=1, axis_ratio=2)]}, "axis_ratio up to 1"),
+        ("survey", {"cosmology": "planck"}, "a cosmology is one of Planck18"),
         ("lens", {"masses": [PowerLaw(theta_e=1)]}, "needs a recipe with `survey`"),
     ],
 )
@@ -97,6 +97,43 @@ def test_a_scene_that_cannot_be_is_explained(kind, changes, message):
     simulator = Simulator(RECIPES[kind])
     with pytest.raises(LensmillError, match=message):
         simulator.render(replace(simulator.scene(0), **changes))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: PowerLaw(theta_e=1, axis_ratio=2), "axis_ratio must be a finite number from 0.01 to 1"),
+        (lambda: PseudoJaffe(theta_e=1, core_radius=0.1, cut_radius=np.inf), "cut_radius must be a finite"),
+        (lambda: Sersic(radius=-1, index=1, magnitudes={}), "radius must be a finite number above 0"),
+        (
+            lambda: ConvergenceMap(map=kappa_map(), effective_einstein_radius=1, censai_einstein_radius=1),
+            "to None",
+        ),
+        (lambda: Simulator(TINY, selection={"min_flux_magnification": 3}), "which is another quantity"),
+    ],
+)
+def test_a_part_that_cannot_be_is_explained(make, message):
+    with pytest.raises(LensmillError, match=message):
+        make()
+
+
+def test_an_added_light_is_a_neighbour_and_stale_notes_become_null():
+    scene = Simulator(scenes.recipe({"field_galaxies": {"density": 900}})).scene(0)
+    before, extra = scene.truth(), Sersic(radius=0.3, index=1, magnitudes={"b": 18, "r": 18}, x=2)
+    after = replace(scene, lights=[*scene.lights[:-1], extra], cosmology={"H0": 67.66, "Om0": 0.31}).truth()
+    assert after["lens_magnitude_b"] == before["lens_magnitude_b"] and after["neighbour_x"] == [2]
+    assert after["field_z"] == [None] * len(after["field_x"]) != before["field_z"]
+
+
+def test_an_idealised_scene_without_blur_or_noise_is_the_lensed_source():
+    simulator = Simulator(TINY)
+    sharp, nearly = (
+        simulator.render(
+            replace(simulator.scene(0), conditions=IdealisedConditions(psf_fwhm=fwhm, noise_rms=0))
+        )
+        for fwhm in (0, 0.01)
+    )
+    assert sharp.lens.max() > 0.5 and np.array_equal(sharp.lens, nearly.lens)
 
 
 def test_a_split_that_is_not_there():

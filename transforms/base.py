@@ -181,7 +181,7 @@ class _Produce(beam.DoFn):
             made += not isinstance(element, Rejection)
             if self._keep_rejections or not isinstance(element, Rejection):
                 yield element
-        count(f"{self._source.kind.kind if self._source.kind else 'raw'}_records", made)
+        count(f"{self._producer.kind.kind if self._producer.kind else 'raw'}_records", made)
 
 
 class ProducerTransform(beam.PTransform):

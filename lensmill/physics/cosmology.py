@@ -1,13 +1,15 @@
 """Distances in a flat universe, from a table: a lens has no time for an integral."""
 
 import math
+from collections.abc import Mapping
 from functools import cache, lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from lensmill.errors import SettingsError
 from lensmill.records.kinds import KappaMap
 from lensmill.settings import Settings
 
@@ -29,9 +31,22 @@ class FlatCosmology(Settings):
     Om0: float = Field(ge=0.01, le=1, description="Matter's share of today's critical density.")
 
 
-Cosmology = Literal["Planck18", "Planck15", "Planck13", "WMAP9", "WMAP7"] | FlatCosmology
+_Named = Literal["Planck18", "Planck15", "Planck13", "WMAP9", "WMAP7"]
+NAMED_COSMOLOGIES = get_args(_Named)
+Cosmology = _Named | FlatCosmology
 """One of Astropy's by name, or a plain one by its parameters."""
 DEFAULT_COSMOLOGY: Cosmology = "Planck18"
+
+
+def checked_cosmology(written: Any) -> Any:
+    """A cosmology from its name, or from a mapping of its parameters."""
+    if isinstance(written, FlatCosmology) or (isinstance(written, str) and written in NAMED_COSMOLOGIES):
+        return written
+    if not isinstance(written, Mapping):
+        raise SettingsError(
+            f"a cosmology is one of {', '.join(NAMED_COSMOLOGIES)}, or has H0 and Om0 as keys"
+        )
+    return FlatCosmology.parse(written)
 
 
 @cache

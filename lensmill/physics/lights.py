@@ -10,7 +10,9 @@ import numpy as np
 
 from lensmill import seeds
 from lensmill.arrays import Image
+from lensmill.errors import SettingsError
 from lensmill.physics import profiles
+from lensmill.physics.checks import ANY, AXIS_RATIO, POSITIVE, require_within
 from lensmill.physics.framing import Framing
 from lensmill.physics.grid import POINT_LIKE, Ellipse, Grid
 from lensmill.physics.profiles import Patch
@@ -18,8 +20,8 @@ from lensmill.physics.stamps import CleanedStamp, cleaned, drawn_on_subpixels
 from lensmill.records.kinds import Galaxy
 from lensmill.records.slots import Truth
 
-Role = Literal["source", "lens", "neighbour", "field"]
-"""What a light is in its scene, which names its columns of the truth."""
+Role = Literal["lens", "neighbour", "field"]
+"""What an unlensed light is in its scene, which names its columns of the truth. A source's is ignored."""
 _PORTRAIT_SIDE = 257
 
 
@@ -63,7 +65,15 @@ class _Light:
     x: float = 0.0
     y: float = 0.0
     angle: float = 0.0
-    role: Role = "lens"
+    role: Role = "neighbour"
+
+    def __post_init__(self) -> None:
+        require_within(self, radius=POSITIVE, x=ANY, y=ANY, angle=ANY)
+        if not isinstance(self.magnitudes, Mapping):
+            raise SettingsError("magnitudes: give one for each band by its name, such as {'VIS': 22}")
+
+    def truth(self) -> Truth:
+        return {"x": self.x, "y": self.y, "radius": self.radius, "angle": self.angle}
 
     @property
     def centre(self) -> complex:
@@ -97,6 +107,10 @@ class _Light:
 class _Elliptical(_Light):
     axis_ratio: float = 1.0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within(self, axis_ratio=AXIS_RATIO)
+
     @property
     def shape(self) -> Ellipse:
         return Ellipse(self.centre, self.axis_ratio, self.angle)
@@ -111,6 +125,10 @@ class Sersic(_Elliptical):
 
     index: float
     truncation: float = math.inf
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within(self, index=(0.2, 10))
 
     def reach(self, subpixel: float) -> float:
         return max(self.radius, subpixel) * min(self.truncation, 1 + 5 * self.index) / self.axis_ratio**0.5
@@ -145,7 +163,7 @@ class Spiral(_Elliptical):
         )
 
     def truth(self) -> Truth:
-        return {"spiral_arms": self.arms, "spiral_pitch": self.pitch}
+        return super().truth() | {"spiral_arms": self.arms, "spiral_pitch": self.pitch}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,7 +185,7 @@ class Ring(_Elliptical):
         )
 
     def truth(self) -> Truth:
-        return {"ring_radius": self.radius, "ring_width": self.width}
+        return super().truth() | {"ring_radius": self.radius, "ring_width": self.width}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,7 +198,6 @@ class Stamp(_Light):
     galaxy: Galaxy = field(repr=False)
     mirrored: bool = False
     crop: int = 0
-    role: Role = "source"
 
     @property
     def cleaned(self) -> CleanedStamp:
@@ -204,14 +221,7 @@ class Stamp(_Light):
         return self._drawn(side, (side - 1) / 2 * (1 + 1j), subpixel)
 
     def truth(self) -> Truth:
-        pose = {
-            "x": self.x,
-            "y": self.y,
-            "radius": self.radius,
-            "angle": self.angle,
-            "mirrored": self.mirrored,
-        }
-        return pose | _identity(self.galaxy)
+        return super().truth() | {"mirrored": self.mirrored} | _identity(self.galaxy)
 
     def _drawn(self, side: int, place: complex, subpixel: float) -> Image:
         direction = Ellipse(0, 1, self.angle).direction

@@ -139,7 +139,7 @@ _NEGLIGIBLE = 1e-9
 def gaussian_taps(fwhm: float, side: int, pixels: int, fov: float, convention: Convention) -> Image:
     """The PSF along one axis, with sum 1. The PSF itself is the outer product of this with itself."""
     centre = side // 2 - (0.5 if convention == "censai" and pixels % 2 == 0 else 0)
-    sigma = fwhm / _FWHM_PER_SIGMA / pixel_spacing(convention, fov, pixels)
+    sigma = max(fwhm / _FWHM_PER_SIGMA / pixel_spacing(convention, fov, pixels), 1e-9)
     squared = (np.arange(side) - centre) ** 2
     taps = np.exp((squared.min() - squared) / (2 * sigma**2))
     return (taps / taps.sum()).astype(np.float32)

@@ -71,4 +71,4 @@ class Selection(Cuts):
     @model_validator(mode="before")
     @classmethod
     def _merge_names(cls, values: Any) -> Any:
-        return with_synonym(values, "min_area_magnification", "min_magnification")
+        return with_synonym(values, "min_area_magnification", "min_magnification", "min_flux_magnification")

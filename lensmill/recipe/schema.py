@@ -12,7 +12,7 @@ from lensmill.distributions import Distribution, DrawnPositive
 from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
 from lensmill.inputs.kappa.settings import KappaAugmentation, KappaFov, MapFiles, SyntheticHalos
 from lensmill.inputs.vae.settings import KappaSamples, Samples
-from lensmill.physics.cosmology import Cosmology
+from lensmill.physics.cosmology import Cosmology, checked_cosmology
 from lensmill.physics.masses import MassSettings, analytic_kinds
 from lensmill.recipe.idealised import Observation, Selection
 from lensmill.recipe.survey import Survey, SurveyCuts
@@ -145,7 +145,7 @@ class Recipe(Settings):
     examples_per_shard: ShardSize = 1000
     compression_type: Compression = "GZIP"
     max_attempts: Count = Field(1000, description="Candidates for one lens before the run gives up.")
-    cosmology: Cosmology = Field(
+    cosmology: Annotated[Cosmology, BeforeValidator(checked_cosmology)] = Field(
         "Planck18",
         description="Planck18, Planck15, Planck13, WMAP9 or WMAP7; or a flat one: {H0: 70, Om0: 0.3}.",
     )

@@ -224,7 +224,7 @@ class SurveyCuts(Settings):
     @model_validator(mode="before")
     @classmethod
     def _merge_names(cls, values: Any) -> Any:
-        return with_synonym(values, "min_flux_magnification", "min_magnification")
+        return with_synonym(values, "min_flux_magnification", "min_magnification", "min_area_magnification")
 
     def failed_by(self, truth: Mapping[str, Any]) -> str | None:
         """The first cut that a candidate fails, of those that its truth so far decides."""

@@ -29,7 +29,7 @@ def show(records: Iterable[Record] | Record, columns: int = 8) -> Picture.Image:
 
     A lens comes with its source and its convergence; a survey's image is in colour if it has several bands.
     """
-    shown = [records] if isinstance(records, Record) else list(islice(records, _MOST_SHOWN + 1))
+    shown = list(islice(records, _MOST_SHOWN + 1)) if isinstance(records, Iterable) else [records]
     if (
         not 0 < len(shown) <= _MOST_SHOWN
         or columns < 1

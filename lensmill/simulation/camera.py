@@ -151,6 +151,10 @@ class Camera:
 
     def _psf(self, band: Band, conditions: SurveyConditions) -> PsfKernel:
         kernels = self._psfs[band.name]
+        if band.name in conditions.psf_fwhm and isinstance(band.psf, OpticalPsf | ImagePsf):
+            raise SettingsError(
+                f"psf_fwhm: the band {band.name} has a PSF of the kind {band.psf.kind}, with no FWHM"
+            )
         if isinstance(band.psf, OpticalPsf):
             return kernels.optical(band.psf)
         if isinstance(band.psf, ImagePsf):

@@ -92,6 +92,7 @@ class Foreground:
         magnitudes, radius = draw_light("lens", light, plane, self._photometry, rng, notes)
         centre = mass.centre + light.centre_offset.draw(rng) * draw_direction(rng)
         return Sersic(
+            role="lens",
             x=centre.real,
             y=centre.imag,
             axis_ratio=min(max(mass.axis_ratio + light.axis_ratio_offset.draw(rng), 0.2), 1),
@@ -112,7 +113,9 @@ class Foreground:
         young = self._photometry.magnitudes(
             -2.5 * math.log10(share), "late_spiral" if is_spiral else "irregular", z
         )
-        common: dict[str, Any] = {name: getattr(galaxy, name) for name in ("x", "y", "axis_ratio", "angle")}
+        common: dict[str, Any] = {
+            name: getattr(galaxy, name) for name in ("role", "x", "y", "axis_ratio", "angle")
+        }
         common["magnitudes"] = {band: m - old[band] + young[band] for band, m in galaxy.magnitudes.items()}
         common["seed"] = below(2**53, rng)
         if is_spiral:
@@ -166,6 +169,4 @@ def _neighbours(
         position, stamp = draw_stamp(rng)
         notes.setdefault("neighbour_galaxy_set", []).append(position)
         magnitudes = {band: magnitude + fainter for band, magnitude in like.items()}
-        yield replace(
-            stamp, role="neighbour", x=place.real, y=place.imag, radius=radius, magnitudes=magnitudes
-        )
+        yield replace(stamp, x=place.real, y=place.imag, radius=radius, magnitudes=magnitudes)

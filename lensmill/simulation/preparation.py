@@ -1,6 +1,5 @@
 """Preparing a recipe's pools: claiming their folders, and assigning the parents to the splits."""
 
-import atexit
 import json
 import os
 import re
@@ -9,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from multiprocessing.util import Finalize
 from typing import Self
 
 from lensmill import storage
@@ -196,15 +196,11 @@ def _temporary_pools(sets: Sequence[ParentSet]) -> str:
     key = json.dumps([(each.name, each.pool_settings(), each.inputs) for each in sets])
     if key not in _TEMPORARY or not os.path.isdir(_TEMPORARY[key]):
         root = tempfile.mkdtemp(prefix="lensmill-pools-")
-        atexit.register(_remove_own, root, os.getpid())
+        # Unlike `atexit`, this runs in a forked worker too, and only in the process that asked for it.
+        Finalize(None, shutil.rmtree, (root,), {"ignore_errors": True}, exitpriority=0)
         prepare_here(root, sets)
         _TEMPORARY[key] = root
     return _TEMPORARY[key]
-
-
-def _remove_own(root: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child inherits what is to be done at exit.
-        shutil.rmtree(root, ignore_errors=True)
 
 
 def _output(root: str, parents: ParentSet, same_input: Sequence[ParentSet]) -> Output:

@@ -6,8 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, cast
 
 from lensmill.errors import SettingsError
-from lensmill.physics.cosmology import DEFAULT_COSMOLOGY, Cosmology, Planes
-from lensmill.physics.lights import FramedStamp, Light
+from lensmill.physics.checks import require_within
+from lensmill.physics.cosmology import (
+    DEFAULT_COSMOLOGY,
+    NAMED_COSMOLOGIES,
+    Cosmology,
+    Planes,
+    checked_cosmology,
+)
+from lensmill.physics.lights import FramedStamp, Light, Ring, Spiral
 from lensmill.physics.masses import Mass
 from lensmill.records.slots import Truth
 
@@ -64,6 +71,9 @@ class IdealisedConditions:
     psf_fwhm: float
     noise_rms: float
 
+    def __post_init__(self) -> None:
+        require_within(self, psf_fwhm=(0, math.inf), noise_rms=(0, math.inf))
+
     def truth(self) -> Truth:
         """Its columns of the truth."""
         return {"psf_fwhm": self.psf_fwhm, "noise_rms": self.noise_rms}
@@ -96,6 +106,10 @@ class Scene:
     notes: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What was drawn only on the way to the parameters, such as a spectrum's name. Rendering ignores it."""
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.cosmology, str) and self.cosmology in NAMED_COSMOLOGIES):
+            object.__setattr__(self, "cosmology", checked_cosmology(self.cosmology))
+
     @property
     def planes(self) -> Planes:
         """The distances of the lens and the source."""
@@ -118,7 +132,16 @@ class Scene:
                 row["subhalos"] = len(row.get("subhalo_x", ()))
         else:
             row |= _joined(source.truth() for source in self.sources)
-        return {**self.notes, **row}
+        return self._notes_beside(row) | row
+
+    def _notes_beside(self, row: Truth) -> Truth:
+        """A copy of the notes. A list of them becomes null if its objects have been added to or removed."""
+        notes = dict(self.notes)
+        for name, values in self.notes.items():
+            if isinstance(values, list):
+                objects = row.get(f"{name.partition('_')[0]}_x", ())
+                notes[name] = list(values) if len(values) == len(objects) else [None] * len(objects)
+        return notes
 
     def without_sources(self) -> Self:
         """The same scene as a negative. The columns that described its arcs become null."""
@@ -134,7 +157,8 @@ class Scene:
         """
         if not isinstance(self.conditions, SurveyConditions):
             raise SettingsError("only a survey's scene has the magnitudes and sizes that lenstronomy needs")
-        band = band or self.reference_band
+        lit = (band for light in (*self._shining_sources, *self.lights) for band in light.magnitudes)
+        band = band or self.reference_band or next(lit, "")
         parts = {"lens": [model for mass in self.masses for model in mass.lenstronomy(self.planes)]}
         for role, lights in (("source_light", self._shining_sources), ("lens_light", self.lights)):
             if missing := [light for light in lights if band not in light.magnitudes]:
@@ -166,7 +190,9 @@ class Scene:
         """With a disk or a ring, the Sérsic profile is the bulge, and the galaxy's whole size is a note."""
         if not (parts := [light for light in self.lights if light.role == "lens"]):
             return {}
-        names = _LENS_COLUMNS | ({"radius": "bulge_radius"} if len(parts) > 1 else {})
+        names = _LENS_COLUMNS | (
+            {"radius": "bulge_radius"} if any(isinstance(part, Spiral | Ring) for part in parts) else {}
+        )
         row = {
             names.get(name, name): value for name, value in _joined(part.truth() for part in parts).items()
         }

@@ -61,6 +61,8 @@ class SurveyRenderer:
         ):
             raise SettingsError("this scene is an idealised one, so it needs a recipe with `observation`")
         deflection, exposure = self.deflect(scene), self.camera.exposure(scene.conditions)
+        if not np.isfinite(deflection.alpha).all():
+            raise SettingsError("the deflection of the scene's masses is not finite")
         if not exposure:
             raise InputError("the scene's background cut-out has missing pixels")
         if not all(map(self.fits, _sources(scene))):

@@ -47,6 +47,10 @@ class ConvergenceMap:
     x: float = 0.0
     y: float = 0.0
 
+    def __post_init__(self) -> None:
+        if self.effective_einstein_radius and self.censai_einstein_radius:
+            raise SettingsError("ConvergenceMap: set one of the two Einstein radii to None")
+
     @cached_property
     def view(self) -> Image:
         """The framed map, before it is scaled."""

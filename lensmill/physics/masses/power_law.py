@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from lensmill.arrays import Image, compiled
 from lensmill.distributions import Drawn, DrawnSize, within
-from lensmill.errors import SettingsError
+from lensmill.physics.checks import ANY, AXIS_RATIO, POSITIVE, require_within
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.grid import SQUARED_RADII, Ellipse, Grid, look_up
 from lensmill.physics.masses import AxisRatio, LenstronomyModels, MassSettings
@@ -34,11 +34,12 @@ class PowerLaw:
     x: float = 0.0
     y: float = 0.0
 
+    def __post_init__(self) -> None:
+        require_within(
+            self, theta_e=POSITIVE, slope=(1.01, 2.99), axis_ratio=AXIS_RATIO, angle=ANY, x=ANY, y=ANY
+        )
+
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> None:
-        if not (self.theta_e > 0 and 1 < self.slope < 3 and 0.01 <= self.axis_ratio <= 1):
-            raise SettingsError(
-                "a power law needs theta_e above 0, a slope from 1 to 3 and an axis_ratio up to 1"
-            )
         shape, ratio, power = self.shape(planes), self.axis_ratio, self.slope - 1
         terms = [2 * (self.theta_e / grid.subpixel * ratio**0.5) ** power / (1 + ratio)]
         while abs(terms[-1]) > _SMALLEST_TERM * terms[0]:

@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from lensmill.arrays import Image
 from lensmill.distributions import Drawn, DrawnSize
+from lensmill.physics.checks import ANY, AXIS_RATIO, POSITIVE, require_within
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.grid import Ellipse, Grid
 from lensmill.physics.masses import AxisRatio, LenstronomyModels, MassSettings
@@ -34,6 +35,12 @@ class PseudoJaffe:
     angle: float = 0.0
     x: float = 0.0
     y: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_within(
+            self, theta_e=POSITIVE, core_radius=POSITIVE, axis_ratio=AXIS_RATIO, angle=ANY, x=ANY, y=ANY
+        )
+        require_within(self, cut_radius=(self.core_radius * (1 + 1e-9), math.inf))
 
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> None:
         shape, q = self.shape(planes), min(self.axis_ratio, _ROUNDEST)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lensmill.arrays import Image, compiled
+from lensmill.physics.checks import ANY, require_within
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.grid import Ellipse, Grid
 from lensmill.physics.masses import LenstronomyModels
@@ -19,6 +20,9 @@ class Shear:
     gamma_2: float
     x: float = 0.0
     y: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_within(self, gamma_1=ANY, gamma_2=ANY, x=ANY, y=ANY)
 
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> None:
         add_shear(alpha, grid.place(complex(self.x, self.y)), complex(self.gamma_1, self.gamma_2))

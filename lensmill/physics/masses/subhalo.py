@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from lensmill.arrays import Image, compiled
 from lensmill.distributions import Drawn, DrawnNonNegative, within
 from lensmill.errors import SettingsError
+from lensmill.physics.checks import ANY, POSITIVE, require_within
 from lensmill.physics.cosmology import Plane, Planes
 from lensmill.physics.grid import Ellipse, Grid, look_up, radii_within
 from lensmill.physics.masses import LenstronomyModels
@@ -32,6 +33,9 @@ class Subhalo:
     mass: float
     concentration: float
     truncation: float
+
+    def __post_init__(self) -> None:
+        require_within(self, mass=POSITIVE, concentration=POSITIVE, truncation=POSITIVE, x=ANY, y=ANY)
 
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> None:
         (scale_radius, strength), place = self._scales(planes), grid.place(complex(self.x, self.y))
