@@ -188,10 +188,15 @@ def test_a_survey_scene_renders_in_lenstronomy():
     }
     survey |= {
         "lens_light": {"sersic_index": 1.5, "magnitude": 21},
-        "negatives": {"share": 0},
+        "negatives": {"share": 0, "alone": 0},
         "field_galaxies": {"density": 400},
     }
-    simulator, seen = Simulator(scenes.recipe(survey | {"source": {"magnitude": 22}}, kappa=MASSES)), set()
+    simulator, seen = (
+        Simulator(
+            scenes.recipe(survey | {"source": {"magnitude": 22, "half_light_radius": 2.5}}, kappa=MASSES)
+        ),
+        set(),
+    )
     camera = {
         "pixel_scale": 0.1,
         "exposure_time": 1,
@@ -206,11 +211,11 @@ def test_a_survey_scene_renders_in_lenstronomy():
         lens_light, source, _ = api.magnitude2amplitude(
             values["kwargs_lens_light_mag"], values["kwargs_source_mag"]
         )
-        numerics = {"supersampling_factor": 3, "supersampling_convolution": True}
+        numerics = {"supersampling_factor": 5, "supersampling_convolution": True}
         expected = api.image_model_class(numerics).image(values["kwargs_lens"], source, lens_light)
         # lenstronomy scatters no light in from beyond the edge.
         assert (
-            np.abs(scenes.noiseless(record, 0)[..., 1] - expected)[4:-4, 4:-4].max() < 0.03 * expected.max()
+            np.abs(scenes.noiseless(record, 0)[..., 1] - expected)[4:-4, 4:-4].max() < 0.02 * expected.max()
         )
         seen |= {*models["lens_model_list"], truth["foreground"]}
     assert seen >= {"EPL", "NIE", "INTERPOL", "SHEAR", "TNFW", "spiral", "ring", "neighbours"}

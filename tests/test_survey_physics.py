@@ -159,7 +159,9 @@ def test_the_stored_sources_size_does_not_change_the_arcs():
 @pytest.mark.parametrize("radius", [1e-30, 1e-5, 0.003, 0.02])
 def test_a_galaxy_far_smaller_than_a_cell_keeps_its_flux(radius):
     source = {"half_light_radius": radius, "radius_unit": "arcsec"}
-    assert rendered({"source": source}, **NO_MASS)[0].truth["magnification"] == pytest.approx(1, abs=1e-3)
+    assert rendered({"source": source, "shear": 0}, **NO_MASS)[0].truth["magnification"] == pytest.approx(
+        1, abs=1e-3
+    )
     shape, rng = Ellipse(0.013 + 0.2j, 0.6, 30), np.random.default_rng(0)
     patches = [profiles.sersic(GRID, shape, radius, index) for index in (0.3, 4, 8)]
     patches += [

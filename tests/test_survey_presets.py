@@ -14,8 +14,8 @@ ROW = r"\| (\w+) \| (\w+) \| ([\d.]+) \| ([^|]+) \| [^|]+ \| ([\d.]+) \|"
 DEPTHS = re.findall(ROW, (ROOT / "docs/instruments.md").read_text("utf-8"))
 KNOWN_MISSES = {("euclid", "Y"), ("euclid", "J"), ("euclid", "H")}
 STAR = 24
-NOISE = 0.015
-"""Of the measurement, in magnitudes: three standard errors."""
+NOISE = 0.02
+"""Of the measurement, in magnitudes: three standard errors, and the table's rounding."""
 
 
 def measured_depths(name, definitions):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -166,7 +165,12 @@ def _clumpy_disk(
     radius = max(radius, grid.subpixel)
     top, left, r, azimuth = _polar(grid, shape, radius, reach)
     noise = rng.standard_normal((_KNOTS, _KNOTS), np.float32) * np.float32(strength)
-    image = profile(r, azimuth) * np.exp(_knot_weights(r.shape[0]) @ noise @ _knot_weights(r.shape[1]).T)
+    centre, span = grid.place(shape.centre), 2 * reach * radius / grid.subpixel
+    down, across = (
+        _knot_weights(top - centre.imag, r.shape[0], span),
+        _knot_weights(left - centre.real, r.shape[1], span),
+    )
+    image = profile(r, azimuth) * np.exp(down @ noise @ across.T)
     share = 1.0
     if min(top, left) == 0 or max(top + r.shape[0], left + r.shape[1]) == grid.side:
         spokes = shape.direction * (np.cos(_SPOKES) + 1j * shape.axis_ratio * np.sin(_SPOKES))
@@ -180,7 +184,10 @@ def _clumpy_disk(
 _KNOTS = 32
 
 
-@lru_cache(maxsize=512)
-def _knot_weights(length: int) -> Image:
-    distance = np.linspace(0, _KNOTS - 1, length)[:, None] - np.arange(_KNOTS)
+def _knot_weights(first: float, length: int, span: float) -> Image:
+    """For subpixels from `first`, counted from a disk's centre. The knots span the disk on any grid."""
+    places = ((np.arange(length, dtype=np.float32) + np.float32(first)) / np.float32(span) + 0.5) * (
+        _KNOTS - 1
+    )
+    distance = places[:, None] - np.arange(_KNOTS, dtype=np.float32)
     return np.where(abs(distance) < 3, np.exp(-(distance**2) / 0.8), 0).astype(np.float32)
