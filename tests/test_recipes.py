@@ -127,7 +127,7 @@ def test_bad_yaml_is_explained(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    ("law", "expected"),
+    ("distribution", "expected"),
     [
         ({"uniform": [2, 5]}, stats.uniform(2, 3)),
         ({"log_uniform": [0.01, 3]}, stats.loguniform(0.01, 3)),
@@ -136,7 +136,7 @@ def test_bad_yaml_is_explained(tmp_path, text, message):
         ({"normal": [0, 1], "min": 12}, stats.truncnorm(12, np.inf)),
     ],
 )
-def test_laws_match_scipys(distribution, expected):
+def test_distributions_match_scipys(distribution, expected):
     distribution, rng = Distribution.parse(distribution), np.random.default_rng(0)
     assert stats.kstest([distribution.draw(rng) for _ in range(3000)], expected.cdf).pvalue > 0.01
 

@@ -157,7 +157,7 @@ def test_the_stored_sources_size_does_not_change_the_arcs():
 
 
 @pytest.mark.parametrize("radius", [1e-30, 1e-5, 0.003, 0.02])
-def test_a_galaxy_far_smaller_than_a_cell_keeps_its_flux(radius):
+def test_a_galaxy_far_smaller_than_a_subpixel_keeps_its_flux(radius):
     source = {"half_light_radius": radius, "radius_unit": "arcsec"}
     assert rendered({"source": source, "shear": 0}, **NO_MASS)[0].truth["magnification"] == pytest.approx(
         1, abs=1e-3

@@ -52,6 +52,7 @@ def test_the_example_in_each_docstring_runs(name, data, lens_dataset, tmp_path):
         "lenses": [lens()],
         "maps": [kappa_map(n) for n in range(5)],
         "galaxies": [Galaxy(image=halo())],
+        "pairs": [(Galaxy(image=halo()), kappa_map())],
     }
     scope = {key: p | key >> beam.Create(records) for key, records in inputs.items() if f"{key} |" in example}
     scope |= {"output": str(tmp_path / "out"), "pools": tmp_path / "pools", "lens_dataset": lens_dataset}

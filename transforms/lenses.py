@@ -52,7 +52,6 @@ class LensPairs(beam.PTransform):
     takes its galaxy's slot, or else its map's, and carries its truth there.
 
     Example:
-        pairs = galaxies | beam.Map(lambda galaxy, kappa: (galaxy, kappa), beam.pvalue.AsSingleton(one_map))
         pairs | LensPairs(seed=1, observation={"lens_pixels": 64})
     """
 
