@@ -7,6 +7,7 @@ from dataclasses import replace
 import apache_beam as beam
 import numpy as np
 import pytest
+from pyarrow import parquet
 
 from lensmill import read_dataset, regenerate, write_examples
 from lensmill.errors import JobError
@@ -125,12 +126,15 @@ def test_the_empty_files_of_a_power_cut(run, rendered, tmp_path, name, again):
 
 def test_a_run_goes_on_after_max_attempts_is_raised(run, tmp_path):
     run(out="whole", count=120, examples_per_shard=2)
-    assert "raise max_attempts" in run(count=120, examples_per_shard=2, max_attempts=2, status=2)
+    few = max(parquet.read_table(tmp_path / "whole/train/truth.parquet")["attempts"].to_pylist()[:6])
+    assert "raise max_attempts" in run(count=120, examples_per_shard=2, max_attempts=few, status=2)
     kept = times(tmp_path / "out")
     run(count=120, examples_per_shard=2)
     assert kept and kept < times(tmp_path / "out")
     assert snapshot(tmp_path / "out") == snapshot(tmp_path / "whole")
-    assert "max_attempts was 1000, now 2" in run(count=120, examples_per_shard=2, max_attempts=2, status=2)
+    assert f"max_attempts was 1000, now {few}" in run(
+        count=120, examples_per_shard=2, max_attempts=few, status=2
+    )
 
 
 @pytest.mark.parametrize("is_finished", [False, True])
