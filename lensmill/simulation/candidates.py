@@ -157,15 +157,14 @@ class SurveyCandidates(Candidates):
         arc_light = renderer.arc_light(arcs, exposure)
         if (
             cuts.min_signal_to_noise
-            and renderer.signal_to_noise(arc_light, exposure.variance) < cuts.min_signal_to_noise
+            and renderer.signal_to_noise(arc_light, None, exposure) < cuts.min_signal_to_noise
         ):
             return "min_signal_to_noise"  # Other light can only add noise.
         scene = population.add_foreground(scene, conditions, radius, arcs[0].magnification, streams)
         light = renderer.foreground(scene, exposure)
         if not renderer.is_countable(light, arc_light, exposure):
             return selection.NOT_FINITE
-        variance = renderer.camera.variance(light + arc_light, exposure)
-        measured["signal_to_noise"] = renderer.signal_to_noise(arc_light, variance)
+        measured["signal_to_noise"] = renderer.signal_to_noise(arc_light, light + arc_light, exposure)
         if reason := cuts.failed_by(measured):
             return reason
 

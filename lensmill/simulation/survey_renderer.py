@@ -71,7 +71,10 @@ class SurveyRenderer:
         arc_light, light = self.arc_light(arcs, exposure), self.foreground(scene, exposure)
         if not self.is_countable(light, arc_light, exposure):
             raise SettingsError("the scene is too bright to observe, or holds a number that is not finite")
-        measured = self.measure(scene, deflection, arcs, light, arc_light, exposure) if arcs else {}
+        measured: Truth = {}
+        if arcs:
+            measured.update(images=self.count_images(scene, deflection), magnification=arcs[0].magnification)
+            measured["signal_to_noise"] = self.signal_to_noise(arc_light, light + arc_light, exposure)
         return self.record(scene, deflection, arcs, light, arc_light, exposure, measured, noise)
 
     def deflect(self, scene: Scene, earlier: DeflectionField | None = None) -> DeflectionField:
@@ -131,27 +134,11 @@ class SurveyRenderer:
         """Whether the electrons of every pixel are finite, and few enough to draw."""
         return self.camera.is_countable(light + max(self._survey.arc_flux, 1) * arc_light, exposure)
 
-    def signal_to_noise(self, arc_light: Image, variance: Image) -> float:
-        """That of the best possible filter for the arcs."""
+    def signal_to_noise(self, arc_light: Image, all_light: Image | None, exposure: Exposure) -> float:
+        """That of the best possible filter for the arcs: under the sky alone, or with `all_light`'s noise."""
+        variance = exposure.variance if all_light is None else self.camera.variance(all_light, exposure)
         with np.errstate(over="ignore", invalid="ignore"):
             return math.sqrt(self.camera.significance(arc_light, variance).sum())
-
-    def measure(
-        self,
-        scene: Scene,
-        deflection: DeflectionField,
-        arcs: Sequence[Arcs],
-        light: Image,
-        arc_light: Image,
-        exposure: Exposure,
-    ) -> Truth:
-        """The number of images and the magnification of the first source, and the signal to noise of all."""
-        variance = self.camera.variance(light + arc_light, exposure)
-        return {
-            "images": self.count_images(scene, deflection),
-            "magnification": arcs[0].magnification,
-            "signal_to_noise": self.signal_to_noise(arc_light, variance),
-        }
 
     def record(
         self,
