@@ -3,6 +3,7 @@
 import contextlib
 import errno
 from collections.abc import Iterator
+from typing import IO
 
 from lensmill.errors import InputError, JobError, LensmillError
 
@@ -25,3 +26,13 @@ def as_damage(place: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         raise damage(error, place) from None
+
+
+def not_a(file: IO[bytes], wanted: str) -> str:
+    """Says what a file is that is not the `wanted` kind, as far as its start tells."""
+    head = file.read(256).lstrip().lower()
+    if head.startswith((b"<!doctype", b"<html", b"<?xml")):
+        return f"a web page, not {wanted}; download it again"
+    if head.startswith(b"version https://git-lfs"):
+        return f"a Git LFS pointer, not {wanted}; run `git lfs pull`"
+    return f"not {wanted}" if head else "the file is empty"

@@ -35,12 +35,12 @@ from astropy.io import fits
 
 from beam_pipelines.flags.stages import Simulate
 from lensmill import Galaxy, KappaMap, LensmillError
+from lensmill.array_files.fits_files import ImageFiles
 from lensmill.array_files.stacks import open_arrays
 from lensmill.converters.label_maps import read_label_map
 from lensmill.converters.tables import read_table
 from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.verify import verify
-from lensmill.inputs.galaxies.images import ImageFiles
 from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.inputs.kappa.settings import MapFiles
 from lensmill.recipe.loading import built_in_recipes, load_recipe

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from lensmill.array_files.hdf5_chunks import read_rows
 from lensmill.array_files.stacks import open_arrays
 from lensmill.converters.hdf5 import Hdf5Converter
 from lensmill.converters.npz import window_rows
@@ -303,15 +302,3 @@ def test_a_rerun_blames_the_input_that_changed_and_sees_another_window(convert, 
     convert(*flags)
     os.utime(newer, (0, 0))
     assert f"(the content of {tmp_path}/in has changed)" in convert(*flags, status=2)
-
-
-@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"dtype": ">i2"}, {"fletcher32": True}])
-def test_deflated_chunks_are_read_as_hdf5_reads_them(tmp_path, options):
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        made = file.create_dataset(
-            "a", (11, 7, 5), chunks=(3, 4, 2), compression="gzip", **{"dtype": "f4"} | options
-        )
-        made[:9] = np.arange(9 * 35).reshape(9, 7, 5)
-        file.flush()
-        for rows in (slice(0, 9), slice(2, 7), slice(4, 5), slice(None), slice(8, 8)):
-            assert np.array_equal(read_rows(made, rows), made[rows])

@@ -11,9 +11,9 @@ from astropy.table import Table
 from scipy.signal.windows import tukey
 
 from lensmill import Galaxy, LensmillError, Rejection
+from lensmill.array_files.fits_files import ImageFiles
 from lensmill.inputs.galaxies.augment import augment_galaxy, unit_range
 from lensmill.inputs.galaxies.cosmos import CosmosProducer, padding_seed
-from lensmill.inputs.galaxies.images import ImageFiles
 from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
 from lensmill.inputs.galaxies.synthetic import SyntheticGalaxyProducer
 from tests import reference

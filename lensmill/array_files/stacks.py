@@ -11,19 +11,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import accumulate
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.array_files.fits_hdus import open_hdus
-from lensmill.array_files.hdf5_chunks import read_rows
-from lensmill.damage import as_damage, damage
+from lensmill.array_files.fits_files import FITS_MAGIC, FitsFile
+from lensmill.damage import as_damage, damage, not_a
 from lensmill.errors import InputError, LensmillError
 from lensmill.limits import MAX_ARRAY_BYTES, MAX_COUNT, MAX_HEADER_BYTES, MAX_PARENTS, MAX_PIXELS
 from lensmill.settings import suggestion
-from lensmill.storage.streams import SeeksLate, inflated, read_claimed
+from lensmill.storage.streams import inflated, read_up_to, starts_with
 
 STACK_FILE = r".*\.(fits?|fts|npy|npz|h5|hdf5|hdf)(\.gz|\.fz)?"
 _NPY = b"\x93NUMPY"
@@ -110,67 +109,44 @@ def choose(stacks: Mapping[str, Stack], key: str | None) -> Stack:
     raise InputError(f"it has no array {key!r}; {suggestion(key, stacks)}")
 
 
-def require_fits(file: IO[bytes]) -> None:
-    """Raises unless a file starts as FITS does, plain or gzipped."""
-    if not _starts_with(file, b"SIMPLE  =") and not _starts_with(file, b"\x1f\x8b"):
-        raise InputError(_not_a(file, "a FITS file"))
-
-
-def _not_a(file: IO[bytes], wanted: str) -> str:
-    head = file.read(256).lstrip().lower()
-    if head.startswith((b"<!doctype", b"<html", b"<?xml")):
-        return f"a web page, not {wanted}; download it again"
-    if head.startswith(b"version https://git-lfs"):
-        return f"a Git LFS pointer, not {wanted}; run `git lfs pull`"
-    return f"not {wanted}" if head else "the file is empty"
-
-
-def _starts_with(file: IO[bytes], magic: bytes, offset: int = 0) -> bool:
-    found = file.read(offset + len(magic))[offset:] == magic
-    file.seek(0)
-    return found
-
-
 def _require_readable(size: int, what: str) -> None:
     if size > MAX_ARRAY_BYTES:
         raise InputError(f"{what} must be read at once, and its {size:,} bytes exceed the limit of 2 GiB")
 
 
 def _open(file: IO[bytes], resources: contextlib.ExitStack, is_inflated: bool) -> dict[str, Stack]:
-    if _starts_with(file, b"SIMPLE  ="):
-        return _open_fits(cast(IO[bytes], SeeksLate(file)) if is_inflated else file, resources)
-    if _starts_with(file, _NPY):
+    if starts_with(file, FITS_MAGIC):
+        return _open_fits(file, resources)
+    if starts_with(file, _NPY):
         size = None if is_inflated else file.seek(0, io.SEEK_END)
         return {"": _open_npy(file, size)}
-    if _starts_with(file, b"PK"):
+    if starts_with(file, b"PK"):
         archive = resources.enter_context(zipfile.ZipFile(file))
         members = {name: resources.enter_context(archive.open(name)) for name in archive.namelist()}
         return {
             name.removesuffix(".npy"): _open_npy(member, archive.getinfo(name).file_size)
             for name, member in members.items()
-            if name.endswith(".npy") or _starts_with(member, _NPY)
+            if name.endswith(".npy") or starts_with(member, _NPY)
         }
-    if any(_starts_with(file, b"\x89HDF", offset) for offset in (0, 512)):
+    if any(starts_with(file, b"\x89HDF", offset) for offset in (0, 512)):
         return _open_hdf5(file, resources)
-    if _starts_with(file, b"MATLAB 5"):
+    if starts_with(file, b"MATLAB 5"):
         raise InputError("a MATLAB file older than v7.3; save it again with the option '-v7.3'")
-    raise InputError(_not_a(file, "a FITS, .npy, .npz or HDF5 file"))
+    raise InputError(not_a(file, "a FITS, .npy, .npz or HDF5 file"))
 
 
 def _open_fits(file: IO[bytes], resources: contextlib.ExitStack) -> dict[str, Stack]:
     resources.enter_context(warnings.catch_warnings(action="ignore"))
-    units = open_hdus(file)
+    hdus = list(FitsFile(file))
     stacks: dict[str, Stack] = {}
-    for number, unit in enumerate(units):
-        for card in unit.header.cards:
+    for number, hdu in enumerate(hdus):
+        for card in hdu.header.cards:
             card.verify("silentfix+ignore")  # A value that cannot be parsed becomes text.
-        if unit.is_image and unit.shape:
-            header = {**units[0].header, **unit.header}
-            name = unit.name if unit.name and unit.name not in stacks else str(number)
+        if hdu.is_image and hdu.shape:
+            header = {**hdus[0].header, **hdu.header}
+            name = hdu.name if hdu.name and hdu.name not in stacks else str(number)
             aliases = (name.upper(), str(number))
-            stacks[name] = Stack(
-                unit.shape, np.dtype(float), unit.section.__getitem__, header, "fits", aliases
-            )
+            stacks[name] = Stack(hdu.shape, np.dtype(float), hdu.section.__getitem__, header, "fits", aliases)
     return stacks
 
 
@@ -195,7 +171,7 @@ def _open_npy(file: IO[bytes], size: int | None) -> Stack:
     def stored_rows(first: int, stop: int) -> NDArray[Any]:
         row_bytes = math.prod(shape[1:]) * dtype.itemsize
         file.seek(start + first * row_bytes)
-        data = read_claimed(file.read, (stop - first) * row_bytes)
+        data = read_up_to(file.read, (stop - first) * row_bytes)
         if len(data) < (stop - first) * row_bytes:
             raise EOFError("an array ends early")
         return np.frombuffer(data, dtype).reshape(stop - first, *shape[1:])
@@ -227,7 +203,7 @@ def _open_hdf5(file: IO[bytes], resources: contextlib.ExitStack) -> dict[str, St
 
     def read(item: Any, rows: slice) -> NDArray[Any]:
         _require_readable(math.prod(item.chunks or ()) * item.dtype.itemsize, f"a chunk of {item.name}")
-        return read_rows(item, rows)
+        return item[rows]
 
     return {
         name: Stack(item.shape + item.dtype.shape, item.dtype.base, partial(read, item), format="hdf5")

@@ -17,7 +17,6 @@ from lensmill.errors import InputError
 
 IMAGE_FILE = r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_FRAME_MARKERS, _START_OF_SCAN, _EXIF_MARKER = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA, 0xFFE1
 _TIFF = (b"II*\0", b"MM\0*")
 _END_OF_IMAGE = b"\xff\xd9"
 _TO_UPRIGHT = {
@@ -77,8 +76,6 @@ def opened(path: str, data: bytes) -> Iterator[Image.Image]:
 def read_encoded(path: str) -> Encoded:
     """Reads an image and checks that it is whole: a JPEG by its end marker, a PNG by its checksums."""
     data = storage.read_bytes(path)
-    if plain := _plain_jpeg(path, data):
-        return plain
     with opened(path, data) as image:
         format = "JPEG" if image.format == "MPO" else image.format or ""
         found = Encoded(
@@ -90,20 +87,6 @@ def read_encoded(path: str) -> Encoded:
         if format != "JPEG" or not data.endswith(_END_OF_IMAGE):
             image.load()
         return found._replace(orientation=_orientation(image))
-
-
-def _plain_jpeg(path: str, data: bytes) -> Encoded | None:
-    """An ordinary, whole JPEG without EXIF, in a twentieth of the time that Pillow takes. Else None."""
-    place, found = 2, None
-    is_framed = data.startswith(b"\xff\xd8") and data.endswith(_END_OF_IMAGE)
-    while is_framed and place + 10 < len(data):
-        marker, length, bits, height, width, channels = struct.unpack_from(">HHBHHB", data, place)
-        if marker in _FRAME_MARKERS and bits == 8 and channels in (1, 3) and height and width:
-            found = Encoded(path, data, "JPEG", "L" if channels == 1 else "RGB", width, height)
-        if marker in (_START_OF_SCAN, _EXIF_MARKER) or marker < 0xFFC0:
-            return found if marker == _START_OF_SCAN else None
-        place += 2 + length
-    return None
 
 
 def _orientation(image: Image.Image) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any, NamedTuple
 
 import h5py
+from astropy.io import fits
 
 from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST
@@ -34,12 +35,14 @@ def export(parts: Mapping[str, OpenDataset], output: str, as_fits: bool) -> Expo
     for each in columns.values() if as_fits else ():
         require_fit(each)
     with storage.PendingFile(output) as file:
-        with _guarded(file.rewound(), output, is_temporary=storage.is_remote(output)) as draft:
-            if as_fits:
-                records = _through_hdf5(draft, parts, columns, output)
-            else:
-                with h5py.File(draft, "w") as tree:
-                    records = _write_tree(tree, draft, parts, columns)
+        if as_fits:
+            records = _through_hdf5(f"/dev/fd/{file.rewound().fileno()}", parts, columns, output)
+        else:
+            with (
+                _guarded(file.rewound(), output, storage.is_remote(output)) as draft,
+                h5py.File(draft, "w") as tree,
+            ):
+                records = _write_tree(tree, draft, parts, columns)
         file.commit()
     every = (column for each in columns.values() for column in each)
     return Exported(records, {column.feature: column.name for column in every if column.is_renamed})
@@ -126,7 +129,7 @@ def _write_tree(
 
 
 def _through_hdf5(
-    draft: _Draft, parts: Mapping[str, OpenDataset], columns: Mapping[str, list[Column]], output: str
+    draft: str, parts: Mapping[str, OpenDataset], columns: Mapping[str, list[Column]], output: str
 ) -> int:
     """FITS keeps each array in one piece, so the records are first gathered in a temporary file."""
     try:
@@ -139,6 +142,10 @@ def _through_hdf5(
         h5py.File(between, "w") as tree,
     ):
         records = _write_tree(tree, between, parts, columns)
-        for name in parts:
-            write_fits(draft, tree[name or "/"], name, _BLOCK_BYTES)
+        try:
+            fits.PrimaryHDU().writeto(draft)
+            for name in parts:
+                write_fits(draft, tree[name or "/"], name, _BLOCK_BYTES)
+        except OSError as error:
+            raise _unwritable(output, error, is_temporary=storage.is_remote(output)) from None
     return records

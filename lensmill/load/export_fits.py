@@ -1,18 +1,18 @@
 """An exported HDF5 group as FITS extensions."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import h5py
 import numpy as np
+from astropy.io import fits
+from astropy.table import Table
 
 from lensmill.errors import InputError
 from lensmill.load.export_hdf5 import Column
 from lensmill.load.fields import TEXT
 
-_FITS_BLOCK = 2880
-_FITS_TYPES = {"u1": 8, "i2": 16, "i4": 32, "i8": 64, "f4": -32, "f8": -64}
+_FITS_TYPES = ("u1", "i2", "i4", "i8", "f4", "f8")
 _MOST_COLUMNS, _LONGEST_NAME = 999, 68
 _REMEDY = "export to .h5, or choose features"
 
@@ -34,13 +34,8 @@ def require_fit(columns: Sequence[Column]) -> None:
             )
 
 
-def write_fits(file: io.RawIOBase, group: h5py.Group, part: str, block_bytes: int) -> None:
-    """An image extension for each array, then a table of the numbers and text."""
-    from astropy.io import fits
-    from astropy.table import Table
-
-    if not file.tell():
-        file.write(fits.PrimaryHDU().header.tostring().encode())
+def write_fits(path: str, group: h5py.Group, part: str, block_bytes: int) -> None:
+    """Appends to a FITS file an image extension for each array, then a table of the numbers and text."""
     columns = {}
     for name, array in group.items():
         if h5py.check_string_dtype(array.dtype):
@@ -51,35 +46,20 @@ def write_fits(file: io.RawIOBase, group: h5py.Group, part: str, block_bytes: in
         elif array.ndim == 1:
             columns[_ascii(name)] = array[:].astype(_fits_type(array.dtype))
         else:
-            _write_image(file, array, _ascii(f"{part}/{name}".lstrip("/")), block_bytes)
+            _write_image(path, array, _ascii(f"{part}/{name}".lstrip("/")), block_bytes)
     if columns:
         table = fits.BinTableHDU(Table(columns), name=_ascii(f"{part}/table".lstrip("/")))
-        fits.HDUList([fits.PrimaryHDU(), table]).writeto(content := io.BytesIO())
-        file.write(content.getvalue()[_FITS_BLOCK:])
+        fits.append(path, table.data, table.header, verify=False)
 
 
-def _write_image(file: io.RawIOBase, array: h5py.Dataset, name: str, block_bytes: int) -> None:
-    from astropy.io import fits
-
+def _write_image(path: str, array: h5py.Dataset, name: str, block_bytes: int) -> None:
     dtype = _fits_type(array.dtype)
-    axes = {f"NAXIS{number}": side for number, side in enumerate(array.shape[::-1], start=1)}
-    cards = {
-        "XTENSION": "IMAGE",
-        "BITPIX": _FITS_TYPES[dtype],
-        "NAXIS": array.ndim,
-        **axes,
-        "PCOUNT": 0,
-        "GCOUNT": 1,
-    }
-    file.write(
-        fits.Header(cards | {"EXTNAME": name.upper(), "BUNIT": array.attrs.get("unit", "")})
-        .tostring()
-        .encode()
-    )
+    header = fits.ImageHDU(np.broadcast_to(np.zeros((), dtype), array.shape), name=name.upper()).header
+    header["BUNIT"] = array.attrs.get("unit", "")
     step = max(block_bytes * len(array) // max(array.nbytes, 1), 1)
-    for start in range(0, len(array), step):
-        file.write(array[start : start + step].astype(f">{dtype}").tobytes())
-    file.write(bytes(-file.tell() % _FITS_BLOCK))
+    with fits.StreamingHDU(path, header) as hdu:
+        for start in range(0, len(array) if array.size else 0, step):
+            hdu.write(array[start : start + step].astype(f">{dtype}"))
 
 
 def _fits_type(dtype: np.dtype[Any]) -> str:

@@ -15,7 +15,7 @@ from isal import isal_zlib
 from lensmill.errors import InputError, JobError
 from lensmill.limits import MAX_RECORD_BYTES
 from lensmill.settings import CompressionName
-from lensmill.storage.streams import read_claimed
+from lensmill.storage.streams import read_up_to
 
 if google_crc32c.implementation != "c":
     raise ImportError("google-crc32c lacks its C extension and is far too slow; reinstall it from a wheel")
@@ -112,7 +112,7 @@ def _read_one(head: bytes, read: Callable[[int], bytes]) -> bytes:
     length = _HEADER.unpack(head)[0]
     if length > MAX_RECORD_BYTES:
         raise _Damage(f"its {length:,} bytes exceed the limit of 2 GiB")
-    record, footer = read_claimed(read, length), read(_FOOTER.size)
+    record, footer = read_up_to(read, length), read(_FOOTER.size)
     if len(footer) < _FOOTER.size:
         raise _Damage("the file is truncated")
     if _FOOTER.unpack(footer)[0] != _masked_crc(record):

@@ -1,9 +1,9 @@
 """Reading, listing and atomic writing, on whichever store a path names."""
 
-import codecs
 import contextlib
 import errno
 import fnmatch
+import json
 import os
 import re
 import shutil
@@ -148,10 +148,8 @@ def read_bytes(path: str, limit: int | None = None) -> bytes:
 def read_text(path: str, limit: int | None = None) -> str:
     """A text file as editors save it: UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
     data = read_bytes(path, limit)
-    marks = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_LE, codecs.BOM_BE)}
-    encoding = next((name for name, starts in marks.items() if data.startswith(starts)), "utf-8-sig")
     try:
-        return data.decode(encoding)
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line}: not UTF-8 text; save the file as UTF-8") from None

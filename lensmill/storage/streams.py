@@ -3,48 +3,24 @@
 import gzip
 import io
 from collections.abc import Callable
-from typing import IO, Any, cast
+from typing import IO, cast
 
 _TRUSTED_BYTES = 64 * 2**20
 
 
+def starts_with(file: IO[bytes], magic: bytes, offset: int = 0) -> bool:
+    """Whether a file, which is at its start and is left there, has `magic` at `offset`."""
+    found = file.read(offset + len(magic))[offset:] == magic
+    file.seek(0)
+    return found
+
+
 def inflated(file: IO[bytes]) -> IO[bytes]:
     """The content of a file that may be gzipped."""
-    is_gzipped = file.read(2) == b"\x1f\x8b"
-    file.seek(0)
-    return cast(IO[bytes], gzip.open(file)) if is_gzipped else file
+    return cast(IO[bytes], gzip.open(file)) if starts_with(file, b"\x1f\x8b") else file
 
 
-class SeeksLate(io.RawIOBase):
-    """A stream that moves only when it is read.
-
-    Astropy seeks back after each read, and to go back in a gzipped file is to inflate it from its start.
-    """
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._position = file, file.tell()
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END:
-            offset += self._file.seek(0, whence)
-        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        self._file.seek(self._position)
-        data = self._file.read(len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-
-def read_claimed(read: Callable[[int], bytes], length: int) -> bytes:
+def read_up_to(read: Callable[[int], bytes], length: int) -> bytes:
     """Up to `length` bytes. Memory goes to those that are there, not to all that a header claims."""
     if length <= _TRUSTED_BYTES:
         return read(length)

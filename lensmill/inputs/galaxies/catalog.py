@@ -10,12 +10,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.array_files.fits_hdus import open_hdus
-from lensmill.array_files.stacks import require_fits
+from lensmill.array_files.fits_files import FitsFile, blaming
 from lensmill.errors import InputError
-from lensmill.inputs.galaxies.images import blaming
 from lensmill.inputs.galaxies.settings import CosmosGalaxies
-from lensmill.storage.streams import inflated
 
 _COLUMNS = ("GAL_FILENAME", "PSF_FILENAME", "GAL_HDU", "PSF_HDU", "PIXEL_SCALE", "NOISE_VARIANCE")
 
@@ -49,8 +46,8 @@ class Catalog:
 
     def place(self, row: int, part: str) -> tuple[str, int]:
         """The file and extension of a galaxy's `GAL`, `PSF` or `NOISE` image."""
-        units = self.table.get(f"{part}_HDU")
-        return self._locate(self.table[f"{part}_FILENAME"][row]), 0 if units is None else int(units[row])
+        hdus = self.table.get(f"{part}_HDU")
+        return self._locate(self.table[f"{part}_FILENAME"][row]), 0 if hdus is None else int(hdus[row])
 
     def ident(self, row: int) -> int | None:
         """A galaxy's IDENT, if the catalogue has them. One that is no number is hashed."""
@@ -130,8 +127,6 @@ def _find_catalog(settings: CosmosGalaxies) -> str:
 
 def _read_table(path: str) -> dict[str, NDArray[Any]]:
     with storage.open_file(path) as file, blaming(path):
-        require_fits(file)
-        units = open_hdus(inflated(file), 2)
-        if len(units) < 2 or units[1].is_image:
+        if (table := FitsFile(file).get(1)) is None or table.is_image:
             raise InputError("not a GalSim galaxy catalogue: it holds no table")
-        return {name.upper(): np.array(units[1].data[name]) for name in units[1].data.names}
+        return {name.upper(): np.array(table.data[name]) for name in table.data.names}

@@ -11,12 +11,12 @@ from uuid import uuid4
 import numpy as np
 
 from lensmill import seeds
+from lensmill.array_files.fits_files import ImageFiles
 from lensmill.arrays import read_only
 from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.producers import NumberedProducer
 from lensmill.errors import InputError
 from lensmill.inputs.galaxies.catalog import Catalog
-from lensmill.inputs.galaxies.images import ImageFiles
 from lensmill.inputs.galaxies.settings import CosmosGalaxies
 from lensmill.records.kinds import Galaxy
 from lensmill.records.slots import Rejection

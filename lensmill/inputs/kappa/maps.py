@@ -1,6 +1,8 @@
 """Convergence maps from files, with what their headers say."""
 
 import math
+import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -161,30 +163,28 @@ def _number(header: Mapping[str, Any], key: str, default: float | None = None) -
 
 def _pixel_scale(header: Mapping[str, Any]) -> float:
     """Arcseconds per pixel. Censai's headers, known by SIGCRIT, are in arcseconds; a WCS is in degrees."""
-    from astropy import units
+    from astropy import units, wcs
 
+    keys = r"CD[12]_[12]" if {"CD1_1", "CD2_1"} & set(header) else r"CDELT[12]|PC[12]_[12]"
+    cards = {key: _number(header, key) or 0 for key in header if re.fullmatch(keys, key)}
+    cards = {key: value for key, value in cards.items() if value or key != "CDELT2"}
+    if not any(cards.get(key) for key in ("CD1_1", "CD2_1", "CDELT1")):
+        raise InputError("it has no scale; give kappa_fov, the side of a map in arcseconds")
+    has_two = any(cards.get(key) for key in ("CD1_2", "CD2_2", "CDELT2"))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Astropy says that it filled in the second axis.
+            steps = wcs.utils.proj_plane_pixel_scales(wcs.WCS({"WCSAXES": 2} | cards))
+    except wcs.WcsError:
+        raise InputError("its WCS gives a pixel no area; give kappa_fov in arcseconds") from None
     sides = []
-    for axis in (1, 2):
-        if any(f"CD{row}_{axis}" in header for row in (1, 2)):
-            column = [_number(header, f"CD{row}_{axis}") or 0 for row in (1, 2)]
-        else:
-            matrix = [_number(header, f"PC{row}_{axis}", float(row == axis)) for row in (1, 2)]
-            deltas = [_number(header, f"CDELT{row}") or 0 for row in (1, 2)]
-            column = [delta * entry for delta, entry in zip(deltas, matrix, strict=True)]
-        unit = (
-            "arcsec"
-            if "SIGCRIT" in header
-            else str(header.get(f"CUNIT{axis}") or header.get("CUNIT1") or "deg")
-        )
+    for axis, step in enumerate(steps.tolist(), start=1):
+        stated = header.get(f"CUNIT{axis}") or header.get("CUNIT1") or "deg"
+        unit = "arcsec" if "SIGCRIT" in header else str(stated)
         try:
-            sides.append(
-                math.hypot(*column) * units.Unit(unit.strip().lower().removesuffix("rees")).to("arcsec")
-            )
+            sides.append(step * units.Unit(unit.strip().lower().removesuffix("rees")).to("arcsec"))
         except ValueError:
             raise InputError(f"its scale is in {unit!r}, no angle; give kappa_fov in arcseconds") from None
-    if not sides[0]:
-        raise InputError("it has no scale; give kappa_fov, the side of a map in arcseconds")
-    if sides[1] and not math.isclose(*sides, rel_tol=1e-3):
+    if has_two and not math.isclose(*sides, rel_tol=1e-3):
         raise InputError(f"its pixels are not square: {sides[0]:g} by {sides[1]:g} arcseconds")
     return sides[0]
 

@@ -1,0 +1,157 @@
+"""FITS files, which Astropy reads within our limits."""
+
+import contextlib
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from itertools import count, takewhile
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lensmill import storage
+from lensmill.damage import as_damage, not_a
+from lensmill.errors import InputError, LensmillError
+from lensmill.limits import MAX_HEADER_BYTES, MAX_PIXELS
+from lensmill.storage.streams import inflated, starts_with
+
+FITS_MAGIC = b"SIMPLE  ="
+_BLOCK = 2880
+_OVER_999 = re.compile(rb"(?:.{80})*? *(Z?NAXIS|TFIELDS) *= *\+?0*([1-9]\d{3,69})", re.IGNORECASE)
+_OPEN_FILES = 4
+
+
+class FitsFile:
+    """The HDUs of a plain or gzipped stream, whose headers are read as they are asked for.
+
+    Astropy's own list is neither run through nor closed: after a bad header, either can take for ever.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        from astropy.io import fits
+
+        content = inflated(file)
+        if not starts_with(content, FITS_MAGIC):
+            raise InputError(not_a(content, "a FITS file"))
+        self._stream = _Stream(content)
+        self._checked = 0
+        with self._stream.reading_header():
+            self._hdus = fits.open(self._stream, memmap=False)
+
+    def get(self, number: int) -> Any:
+        """Astropy's HDU, which reads from the stream while that is open; None if there is no such HDU."""
+        while self._checked <= number:
+            with self._stream.reading_header():
+                try:
+                    hdu = self._hdus[self._checked]
+                except IndexError:
+                    return None
+            self._check(hdu)
+            self._checked += 1
+        return self._hdus[number] if number >= 0 else None
+
+    def __iter__(self) -> Iterator[Any]:
+        return takewhile(lambda hdu: hdu is not None, map(self.get, count()))
+
+    def _check(self, hdu: Any) -> None:
+        from astropy.io import fits
+
+        if not isinstance(hdu, fits.PrimaryHDU | fits.hdu.base.ExtensionHDU):
+            raise ValueError(f"the header of HDU {self._checked} is damaged")
+        place = hdu.fileinfo()
+        size = place["datSpan"] - _BLOCK + 1 if isinstance(hdu, fits.CompImageHDU) else hdu.size
+        if size < 0 or min(getattr(hdu, "shape", ()), default=0) < 0:
+            raise ValueError(f"the header of HDU {self._checked} gives a negative size")
+        self._stream.seek(place["datLoc"] + size - 1)
+        if size and not self._stream.read(1):
+            raise EOFError(f"a header promises {size:,} bytes of data, and the file ends first")
+
+
+class _Stream(io.RawIOBase):
+    """What Astropy reads. It holds headers to our limits, and moves the file only when it is read.
+
+    Astropy seeks back after each read, and to go back in a gzipped file is to inflate it from its start.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._position = file, 0
+        self._header_bytes: int | None = None
+        self._refusal = ""
+
+    @contextlib.contextmanager
+    def reading_header(self) -> Iterator[None]:
+        """Ends the stream at a header past a limit, on which Astropy would spend all memory."""
+        self._header_bytes = 0
+        try:
+            yield
+        finally:
+            self._header_bytes = None
+            if self._refusal:
+                raise InputError(self._refusal)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """The end is given as 0, which to Astropy is an unknown size."""
+        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        self._file.seek(self._position)
+        data = self._file.read(size)
+        self._position += len(data)
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+            if self._header_bytes > MAX_HEADER_BYTES:
+                self._refusal = f"a header has no end within the limit of {MAX_HEADER_BYTES >> 20} MiB"
+            elif found := _OVER_999.match(data):
+                self._refusal = f"{found[1].decode()} is {int(found[2]):g}, and FITS allows 999"
+        return b"" if self._refusal else data
+
+
+class ImageFiles:
+    """Reads images from the few FITS files last used. No image is kept, so memory does not grow."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[IO[bytes], FitsFile]] = {}
+
+    def read(self, path: str, number: int) -> NDArray[np.float64]:
+        """The image in one HDU."""
+        with blaming(path):
+            if (hdu := self._file(path).get(number)) is None:
+                raise EOFError(f"it has no extension {number}")
+            if not hdu.is_image or len(hdu.shape) != 2 or max(hdu.shape) > MAX_PIXELS:
+                raise InputError(f"extension {number} is no image of at most {MAX_PIXELS} pixels a side")
+            image = np.array(hdu.section[:], dtype=np.float64)
+            if not np.isfinite(image).all():
+                raise InputError(f"extension {number} holds NaN or infinity")
+            return image
+
+    def close(self) -> None:
+        """Closes the files."""
+        while self._open:
+            self._open.popitem()[1][0].close()
+
+    def _file(self, path: str) -> FitsFile:
+        if path not in self._open:
+            self._open[path] = (file := storage.open_file(path)), FitsFile(file)
+        self._open[path] = self._open.pop(path)
+        if len(self._open) > _OPEN_FILES:
+            self._open.pop(next(iter(self._open)))[0].close()
+        return self._open[path][1]
+
+
+@contextlib.contextmanager
+def blaming(path: str) -> Iterator[None]:
+    """Puts the file's name on whatever Astropy or GalSim raises about it."""
+    try:
+        with warnings.catch_warnings(action="ignore"), as_damage():
+            yield
+    except LensmillError as error:
+        raise type(error)(str(error) if path in str(error) else f"{path}: {error}") from None
