@@ -88,10 +88,12 @@ def http_server(handle):
     """Yields the port of a server on which `handle(request, body)` gives the status, headers and body."""
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # An S3 client waits for "100 Continue".
+
         def respond(self):
             status, headers, body = handle(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
             self.send_response(status)
-            for name, value in ({"Content-Length": len(body)} | headers).items():
+            for name, value in ({"Content-Length": len(body), "Connection": "close"} | headers).items():
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body)

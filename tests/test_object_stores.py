@@ -1,6 +1,10 @@
 """`gs://` on an emulator and `s3://` on SeaweedFS, for inputs and outputs."""
 
+import asyncio
+import base64
+import hashlib
 import json
+from unittest.mock import ANY
 
 import apache_beam as beam
 import h5py
@@ -9,8 +13,8 @@ import pytest
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from lensmill import LensmillError, load, read_dataset, storage
-from lensmill.storage import buckets, s3
+from lensmill import load, read_dataset, storage
+from lensmill.errors import InputError, JobError
 from tests import samples, services
 from tests.support import finish, kappa_map, manifest, pipeline, recipe_file, start
 from transforms import WriteDataset
@@ -18,7 +22,6 @@ from transforms import WriteDataset
 
 @pytest.fixture(scope="module", params=["gs", "s3"])
 def service(request, tmp_path_factory):
-    buckets._store.cache_clear()
     if request.param == "gs":
         with services.gcs_emulator(tmp_path_factory.mktemp("gcs")) as root:
             yield root, {"no_auth": True}
@@ -127,8 +130,7 @@ def test_stages_and_models_in_a_bucket(store, data, lensmill):
     assert "no such file" in lensmill("validate", "--dataset", f"{folder}/absent", *flags, status=2)
 
 
-def test_a_large_shard_without_a_plan(store, service, monkeypatch):
-    monkeypatch.setattr(s3, "_LARGEST_SINGLE_UPLOAD", 2**20)
+def test_a_large_shard_without_a_plan(store, service):
 
     def large(number):
         return kappa_map(number, kappa=np.random.default_rng(number).random((1000, 1000)))
@@ -146,36 +148,54 @@ def test_an_abandoned_file_is_never_seen(store):
     assert not storage.list_folder(store[0])
 
 
+def test_any_name_is_a_name_and_an_exclusive_write_keeps_the_first(store):
+    names = sorted(["a#1", "b?c=2", "c[0]*", "d%20 +", "empty"])
+    for name in names:
+        assert storage.write_bytes(f"{store[0]}/{name}", name.removeprefix("empty").encode())
+    assert [storage.name_of(entry.path) for entry in storage.list_folder(store[0])] == names
+    for name in names:
+        assert storage.read_bytes(f"{store[0]}/{name}") == name.removeprefix("empty").encode()
+    assert storage.stat(store[0]) is None and storage.stat(f"{store[0]}/a") is None
+    assert storage.stat(f"{store[0]}/a#1") == storage.list_folder(store[0])[0]._replace(modified=ANY)
+    if store[0].startswith("s3"):  # The emulator ignores the condition.
+        assert not storage.write_bytes(f"{store[0]}/a#1", b"second", exclusive=True)
+        assert storage.read_bytes(f"{store[0]}/a#1") == b"a#1"
+    storage.remove_tree(store[0])
+    assert not storage.list_folder(store[0])
+
+
 @pytest.mark.parametrize("scheme", ["gs", "s3"])
 def test_transient_errors_are_retried_and_others_are_not(scheme, monkeypatch):
-    """Against a fake that answers from a script."""
+    """Against a fake that answers from a script, and then always with 503."""
     answers, uploads = [], []
+    digest = base64.b64encode(hashlib.md5(b"the content").digest()).decode()
 
     def handle(request, body):
         uploads.append(b"the content" in body)
-        status, headers = answers.pop(0)
-        return status, headers, b"" if request.command == "PUT" else b"{}"
+        status, headers = answers.pop(0) if answers else (503, {})
+        content = {"PUT": b"", "POST": json.dumps({"md5Hash": digest}).encode()}
+        return status, headers, content.get(request.command, b"{}" if status < 300 else b"")
 
-    monkeypatch.setattr(buckets, "FIRST_WAIT_SECONDS", 0.001)
+    sleep = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda _: sleep(0))
     with services.http_server(handle) as port:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
-        monkeypatch.setenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         FileSystems.set_options({"s3_endpoint_url": f"http://127.0.0.1:{port}", **services.S3_KEYS})
         path = f"{scheme}://bucket/key"
-        answers += [(503, {}), (429, {}), (206, {"Content-Length": 99}), (206, {})]
+        answers += [(503, {}), (500, {}), (206, {"Content-Length": 99}), (206, {})]
         assert storage.read_range(path, 5, 2) == b"{}" and not answers
         answers += [(500, {}), (200, {})]
         assert storage.write_bytes(path, b"the content") and uploads[-2:] == [True, True]
-        answers += [(412, {})]
-        assert not storage.write_bytes(path, b"the content", exclusive=True)
         answers += [(403, {})]
-        with pytest.raises(LensmillError, match="key: cannot be read"):
+        with pytest.raises(InputError, match="key: cannot be read"):
             storage.read_range(path, 0, 2)
-        answers += [(503, {})] * buckets.ATTEMPTS
-        with pytest.raises(LensmillError, match="failed 6 times"):
+        uploads.clear()
+        with pytest.raises(JobError, match="The same command tries again"):
             storage.read_range(path, 0, 2)
-        assert not answers
-    buckets._store.cache_clear()
+        assert len(uploads) >= 6
+        if scheme == "gs":
+            answers += [(412, {})]
+            assert not storage.write_bytes(path, b"the content", exclusive=True)
 
 
 def test_converting_loading_and_looking_in_a_bucket(store, tmp_path, lensmill):

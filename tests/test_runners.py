@@ -15,7 +15,6 @@ import zipfile
 import pytest
 
 from lensmill import storage
-from lensmill.storage import buckets
 from tests import services
 from tests.support import ROOT, finish, manifest, recipe_file, shards, start
 from tests.test_processes import assert_gone, under_way
@@ -99,7 +98,6 @@ def test_flinks_job_server_is_started_configured_and_never_left_behind(tmp_path)
 
 @pytest.fixture
 def cloud(tmp_path):
-    buckets._store.cache_clear()
     with services.gcs_emulator(tmp_path), services.fake_dataflow() as (endpoint, jobs):
         yield (
             [

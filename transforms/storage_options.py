@@ -17,8 +17,8 @@ def _storage_options() -> Mapping[str, Any]:
     options, (known, values) = FileSystems._pipeline_options, _latest
     if options is not known:
         if isinstance(options, PipelineOptions):
-            views = (options.view_as(group) for group in (S3Options, GoogleCloudOptions))
-            values = {name: getattr(view, name) for view in views for name in view._visible_option_list()}
+            views = options.view_as(S3Options), options.view_as(GoogleCloudOptions)
+            values = {name: getattr(views[not name.startswith("s3_")], name) for name in buckets.OPTIONS}
         else:
             values = options or {}
         _latest = options, values

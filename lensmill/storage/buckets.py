@@ -1,115 +1,121 @@
-"""What the object stores share: their options, retries, and streams made of ranged reads."""
+"""Google Cloud Storage and S3, through fsspec."""
 
+import contextlib
 import io
 import os
+import re
 import tempfile
-from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
-from typing import Any, BinaryIO, TypeVar, cast
+from datetime import datetime
+from typing import Any, BinaryIO, cast
 
-import tenacity
-
-from lensmill.errors import JobError
 from lensmill.storage.store import Entry, Store
 
-T = TypeVar("T")
 Options = Mapping[str, Any]
 
-ATTEMPTS = 6
-FIRST_WAIT_SECONDS = 0.5
-TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 _READ_AHEAD_BYTES = 8 * 2**20
+_REFUSAL = re.compile(r"^\w*(Credentials|Refresh)Error:|^OSError: Forbidden|^HttpError: .*, 401$", re.DOTALL)
+"""How gcsfs and the libraries below it say that a user may not, which is no `PermissionError` there."""
+_S3_ARGUMENTS = {
+    "s3_endpoint_url": "endpoint_url",
+    "s3_region_name": "region_name",
+    "s3_api_version": "api_version",
+    "s3_verify": "verify",
+    "s3_access_key_id": "aws_access_key_id",
+    "s3_secret_access_key": "aws_secret_access_key",
+    "s3_session_token": "aws_session_token",
+}
+OPTIONS = ("project", "no_auth", "s3_disable_ssl", *_S3_ARGUMENTS)
+"""Those of Beam's options that say how to reach a bucket."""
 
 _find_options: Callable[[], Options] = dict
 
 
 def use_options(find: Callable[[], Options]) -> None:
-    """Says where to find options named like Beam's: `project`, `no_auth`, `s3_endpoint_url` and so on."""
+    """Says where to find the values of `OPTIONS`."""
     global _find_options
     _find_options = find
 
 
-def store_for(path: str) -> Store:
-    """The store of a `gs://` or `s3://` path, under the options now in force."""
-    options = _find_options()
-    wanted = (key for key in options if key.startswith("s3_") or key in ("project", "no_auth"))
-    return _store(path[:2], tuple((key, options[key]) for key in wanted))
+def _google(options: Options) -> Any:
+    from gcsfs.core import GCSFileSystem
+
+    endpoint = os.environ.get("STORAGE_EMULATOR_HOST")
+    return GCSFileSystem(
+        token="anon" if options.get("no_auth") or endpoint else "google_default",
+        endpoint_url=endpoint,
+        consistency="md5",
+        requests_timeout=300,
+        use_listings_cache=False,
+    )
 
 
-@lru_cache(maxsize=8)
-def _store(scheme: str, options: tuple[tuple[str, Any], ...]) -> Store:
-    from lensmill.storage.gcs import GoogleStore
-    from lensmill.storage.s3 import S3Store
+def _s3(options: Options) -> Any:
+    from s3fs import S3FileSystem
 
-    return GoogleStore(dict(options)) if scheme == "gs" else S3Store(dict(options))
-
-
-class Transient(Exception):
-    """A request failed in a way that may pass."""
-
-
-def error_for(status: int, message: str) -> Exception:
-    """What an HTTP status means to a `Store`."""
-    kinds = {404: FileNotFoundError, 412: FileExistsError, 401: PermissionError, 403: PermissionError}
-    return (Transient if status in TRANSIENT_STATUSES else kinds.get(status, OSError))(message)
+    return S3FileSystem(
+        use_ssl=not options.get("s3_disable_ssl"),
+        client_kwargs={name: options[key] for key, name in _S3_ARGUMENTS.items() if options.get(key)},
+        config_kwargs={"retries": {"mode": "standard", "total_max_attempts": 6}, "max_pool_connections": 32},
+        use_listings_cache=False,
+    )
 
 
-class ObjectStore(Store):
+@contextlib.contextmanager
+def _request(path: str) -> Iterator[Any]:
+    """fsspec's file system for a path, which it keeps for each process, and whose failures are `OSError`s."""
+    try:
+        yield (_google if path.startswith("gs://") else _s3)(_find_options())
+    except Exception as error:
+        if _REFUSAL.search(f"{type(error).__name__}: {error}"):
+            raise PermissionError(f"{error}; check the credentials") from None
+        raise error if isinstance(error, OSError) else OSError(str(error) or type(error).__name__) from None
+
+
+class Buckets(Store):
     """An object is finished in a nameless local file and uploaded once, so it is never seen in part."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._clients: dict[int, Any] = {}
-
-    @property
-    def _client(self) -> Any:
-        """This process's own. Forked workers that shared a connection would get each other's answers."""
-        if (process := os.getpid()) not in self._clients:
-            self._clients[process] = self._connect()
-        return self._clients[process]
-
     def stat(self, path: str) -> Entry | None:
-        try:
-            return self._request(self._stat, path) if _split(path)[1] else None
-        except FileNotFoundError:
-            return None
+        with _request(path) as files, contextlib.suppress(FileNotFoundError):
+            return None if (entry := _entry(path, files.info(path))).is_folder else entry
+        return None
 
     def list(self, folder: str) -> list[Entry]:
-        try:
-            return self._request(self._list, folder.rstrip("/") + "/")
-        except FileNotFoundError:
-            return []
+        with _request(folder) as files, contextlib.suppress(FileNotFoundError):
+            entries = (_entry(folder, each) for each in files.ls(folder, detail=True))
+            return [entry for entry in entries if entry.path != folder]
+        return []
 
     def open(self, path: str) -> BinaryIO:
-        size = self._request(self._stat, path).size
-        stream = io.BufferedReader(_RangedFile(self, path, size), max(min(size, _READ_AHEAD_BYTES), 1))
-        return cast(BinaryIO, stream)
+        if not (entry := self.stat(path)):
+            raise FileNotFoundError(path)
+        buffer_size = max(min(entry.size, _READ_AHEAD_BYTES), 1)
+        return cast(BinaryIO, io.BufferedReader(_RangedFile(self, path, entry.size), buffer_size))
 
     def read(self, path: str, start: int, length: int) -> bytes:
-        return self._request(self._read, path, start, length)
+        with _request(path) as files:
+            return files.cat_file(path, start=start, end=start + length)
 
     def draft(self, path: str) -> BinaryIO:
         return tempfile.TemporaryFile()
 
     def publish(self, draft: BinaryIO, path: str, exclusive: bool) -> None:
-        size = draft.seek(0, io.SEEK_END)
         draft.flush()
-
-        def upload(bucket: str, key: str) -> None:
-            # Clients close the file that they are given, so each attempt gets its own.
-            with open(draft.fileno(), "rb", closefd=False) as content:
-                content.seek(0)
-                self._upload(bucket, key, content, size, exclusive)
-
-        self._request(upload, path)
+        os.lseek(draft.fileno(), 0, os.SEEK_SET)
+        try:
+            with _request(path) as files:
+                files.put_file(f"/dev/fd/{draft.fileno()}", path, mode="create" if exclusive else "overwrite")
+        except OSError as error:
+            if (
+                exclusive and not isinstance(error, FileExistsError) and self.stat(path)
+            ):  # s3fs knows only Amazon's way to say so.
+                raise FileExistsError(path) from None
+            raise
 
     def remove(self, path: str) -> None:
-        try:
-            self._request(self._delete, path)
-        except FileNotFoundError:
-            return
+        with _request(path) as files, contextlib.suppress(FileNotFoundError):
+            files.rm_file(path)
 
     def remove_tree(self, folder: str) -> None:
         with ThreadPoolExecutor(16) as pool:
@@ -118,56 +124,15 @@ class ObjectStore(Store):
             ):
                 pass
 
-    def _request(self, call: Callable[..., T], path: str, *arguments: Any) -> T:
-        """Makes a request, again and again while it fails in a way that may pass."""
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Transient),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
-            wait=tenacity.wait_exponential(FIRST_WAIT_SECONDS) + tenacity.wait_random(0, FIRST_WAIT_SECONDS),
-            reraise=True,
-        )
 
-        def attempt() -> T:
-            try:
-                return call(*_split(path), *arguments)
-            except Exception as error:
-                raise self._translate(error) from None
-
-        try:
-            return retrying(attempt)
-        except Transient as error:
-            raise JobError(f"{path}: the storage failed {ATTEMPTS} times in a row: {error}") from None
-
-    @abstractmethod
-    def _connect(self) -> Any:
-        """A new client."""
-
-    @abstractmethod
-    def _translate(self, error: Exception) -> Exception:
-        """The client's error as an `OSError` or a `Transient`; any other error unchanged."""
-
-    @abstractmethod
-    def _stat(self, bucket: str, key: str) -> Entry: ...
-
-    @abstractmethod
-    def _list(self, bucket: str, prefix: str) -> "Entries": ...
-
-    @abstractmethod
-    def _read(self, bucket: str, key: str, start: int, length: int) -> bytes: ...
-
-    @abstractmethod
-    def _upload(self, bucket: str, key: str, content: BinaryIO, size: int, exclusive: bool) -> None: ...
-
-    @abstractmethod
-    def _delete(self, bucket: str, key: str) -> None: ...
-
-
-Entries = list[Entry]
-
-
-def _split(path: str) -> tuple[str, str]:
-    bucket, _, key = path[len("gs://") :].partition("/")
-    return bucket, key
+def _entry(near: str, about: Mapping[str, Any]) -> Entry:
+    path = near[: len("gs://")] + about["name"].rstrip("/")
+    is_marker = about["name"].endswith("/") or str(about.get("ContentType")).endswith("directory")
+    if is_marker or about["type"] == "directory":
+        return Entry(path, is_folder=True)
+    written: datetime | None = about.get("LastModified") or about.get("mtime")
+    version = about.get("ETag") or about.get("crc32c", "")
+    return Entry(path, about["size"], version, modified=written.timestamp() if written else 0)
 
 
 class _RangedFile(io.RawIOBase):

@@ -21,9 +21,9 @@ _WRONG_PATH = (errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, err
 def _store(path: str) -> Store:
     if not is_remote(path):
         return _DISK
-    from lensmill.storage.buckets import store_for
+    from lensmill.storage.buckets import Buckets
 
-    return store_for(path)
+    return Buckets()
 
 
 @contextlib.contextmanager
