@@ -14,7 +14,12 @@ __all__ = ["make_lenses"]
 
 
 def make_lenses(
-    pipeline: beam.Pipeline, recipe: RecipeLike, output_dir: PathLike, *, overwrite: bool = False, **keys: Any
+    pipeline: beam.Pipeline,
+    recipe: RecipeLike,
+    output_dir: PathLike,
+    *,
+    overwrite: bool = False,
+    **keys: Any,
 ) -> beam.PCollection:
     """Adds a run to a pipeline: parents ─▶ pools ─▶ examples ─▶ shards. The result is each split's folder.
 
@@ -22,10 +27,7 @@ def make_lenses(
     resumes, mends and grows `output_dir` as `lensmill run` does.
     """
     recipe, pools = load_recipe(recipe, **keys), storage.join(storage.absolute(output_dir), POOLS)
+    prepare = PreparePools(pools, recipe, overwrite=overwrite)
     simulate = SimulateLenses(pools, recipe, resume=output_dir)
-    return (
-        pipeline
-        | PreparePools(pools, recipe, overwrite=overwrite)
-        | simulate
-        | WriteDataset(output_dir, plan=simulate.plan, overwrite=overwrite)
-    )
+    write = WriteDataset(output_dir, plan=simulate.plan, overwrite=overwrite)
+    return pipeline | f"Lenses to {output_dir}" >> (prepare | simulate | write)

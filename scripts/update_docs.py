@@ -15,8 +15,8 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from beam_pipelines.cli import COMMANDS
+from beam_pipelines.flags import names_of, positional_name
 from beam_pipelines.flags.censai import StageFlags
-from beam_pipelines.flags.parsing import names_of, positional_name
 from lensmill.converters.settings import ConverterSettings
 from lensmill.records.kinds import KINDS
 

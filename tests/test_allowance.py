@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from beam_pipelines.engines import allowance
+from beam_pipelines.runners import allowance
 
 GIB = 2**30
 VERSION_1 = "4:memory:/slurm/job_7/step_0\n2:cpu,cpuacct:/docker/abc\n0::/\n"

@@ -39,7 +39,7 @@ def test_the_main_job_gives_the_local_bytes_after_a_worker_is_killed(runner, tmp
     recipe = recipe_file(tmp_path, count=5000, examples_per_shard=250)
     lensmill("run", recipe, "--output_dir", tmp_path / "local")
     process, children = under_way(recipe, tmp_path / "out", *runner)
-    workers = [child for child in children if "beam_pipelines.engines.worker" in child.cmdline()]
+    workers = [child for child in children if "beam_pipelines.runners.worker" in child.cmdline()]
     assert len(workers) == 2
     workers[0].kill()
     if "--runner=PortableRunner" in runner:  # This job service retries nothing.

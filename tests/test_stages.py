@@ -10,9 +10,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from beam_pipelines import stages
+from beam_pipelines.convert import convert
 from lensmill import KappaMap, read_dataset
+from lensmill.errors import SettingsError
 from tests import reference
-from tests.support import halo, kappa_map, manifest, shards, snapshot, write_records
+from tests.support import halo, kappa_map, manifest, pipeline, shards, snapshot, write_records
 
 PSF = ["--psf_fwhm_min=0.1", "--psf_fwhm_max=0.3", "--psf_fwhm_mean=0.2", "--psf_fwhm_std=0.1"]
 
@@ -230,3 +233,34 @@ def test_a_dataset_is_not_overwritten_by_its_own_result(lensmill, censai):
         "validate", "--dataset=ours", "--output_dir=ours", "--overwrite", status=2
     )
     assert snapshot("ours") == before
+
+
+def test_two_stages_in_a_pipeline_of_ones_own_give_the_commands_folders(lensmill, censai):
+    def add(p):
+        stages.validate(p, dataset="lenses", output_dir="own/kept", min_source_signal_pixels=10, batch_size=7)
+        stages.split(p, dataset="kappa", output_dir="own/split", train_split=0.5, seed=2)
+        stages.deflections(p, kappa_datasets=["kappa"], output_dir="own/alpha", shard_size=3)
+
+    add(pipeline())
+    assert not (censai / "own").exists()
+    with pipeline() as p:
+        add(p)
+    lensmill("validate", "--dataset=lenses", "--output_dir=cli/kept", "--min_source_signal_pixels=10")
+    lensmill("split", "--dataset=kappa", "--output_dir=cli/split", "--train_split=0.5", "--seed=2")
+    lensmill("deflections", "--kappa_datasets=kappa", "--output_dir=cli/alpha", "--shard_size=3")
+    assert snapshot(censai / "own") == snapshot(censai / "cli") != {}
+    assert "finished already" in lensmill(
+        "deflections", "--kappa_datasets=kappa", "--output_dir=own/alpha", "--shard_size=3"
+    )
+    with pytest.raises(SettingsError, match="did you mean 'train_split'"):
+        stages.split(pipeline(), dataset="kappa", train_splt=0.5)
+
+
+def test_a_conversion_in_a_pipeline_of_ones_own(lensmill, tmp_path):
+    np.savez(tmp_path / "rows.npz", x=np.arange(24).reshape(8, 3))
+    with pipeline() as p:
+        convert(p, "npz", inputs=tmp_path / "rows.npz", batch_size=2, output_dir=tmp_path / "own")
+    lensmill("convert npz", tmp_path / "rows.npz", "--batch_size=2", "--output_dir", tmp_path / "cli")
+    assert snapshot(tmp_path / "own") == snapshot(tmp_path / "cli") != {}
+    with pytest.raises(SettingsError, match="did you mean 'npz'"):
+        convert(pipeline(), "npy", output_dir=tmp_path / "none")

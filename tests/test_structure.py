@@ -1,6 +1,7 @@
 """Imports go only downward, and heavy libraries load only where they are needed."""
 
 import ast
+import re
 import subprocess
 import sys
 
@@ -69,3 +70,11 @@ def test_light_imports_stay_light(code, absent):
         f"{code}\nimport sys; assert not {set(absent)} & set(sys.modules), {set(absent)} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_beams_private_parts_are_used_in_one_file():
+    """The exception is the storage's look at Beam's options, which a transform's worker must make."""
+    inner = re.compile(r"apache_beam\.runners\.\w|_BeamArgumentParser|_add_argparse_args|\._pipeline_options")
+    files = (path for top in ("transforms", "beam_pipelines") for path in (ROOT / top).rglob("*.py"))
+    users = {path.name for path in files if inner.search(path.read_text())}
+    assert users == {"beam_internals.py", "storage_options.py"}

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import apache_beam as beam
@@ -25,7 +25,6 @@ from lensmill.settings import Settings
 from transforms import storage_options  # noqa: F401  (every worker that loads a transform needs it)
 
 S = TypeVar("S", bound=Settings)
-_FILES: WeakKeyDictionary[beam.Pipeline, tuple[list[str], list[ExistingRun]]] = WeakKeyDictionary()
 
 
 def count(name: str, amount: int = 1) -> None:
@@ -39,14 +38,43 @@ def displayed(values: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v if isinstance(v, simple) else json.dumps(v) for k, v in values.items() if v is not None}
 
 
-def declare_files(
-    pipeline: beam.Pipeline, read: Iterable[str] = (), replaced: Iterable[ExistingRun] = ()
-) -> None:
-    """Notes what a transform reads or replaces, and raises if any branch of the pipeline does the other."""
-    inputs, doomed = _FILES.setdefault(pipeline, ([], []))
-    inputs += read
-    doomed += replaced
-    refuse_own_inputs(inputs, doomed)
+class Sink(NamedTuple):
+    """What a transform that writes a folder tells the driver of its pipeline."""
+
+    output: Output
+    overwrite: bool
+    repair: bool
+    paths: Iterable[str]
+    """What the workers will read."""
+    records: int | None
+    """How many are to be written, where that is known."""
+    is_shuffled: bool = False
+    rows: int | None = None
+    """How many the shuffle takes in, if that differs from `records`."""
+
+
+@dataclass
+class PipelineFiles:
+    """The files that all branches of one pipeline read and replace."""
+
+    read: list[str] = field(default_factory=list)
+    replaced: list[ExistingRun] = field(default_factory=list)
+    take_folder: Callable[[Sink], None] | None = None
+    """If set, each sink calls it as it is applied, and the job does not have to take the folder."""
+
+    @staticmethod
+    def of(pipeline: beam.Pipeline) -> "PipelineFiles":
+        """The one that belongs to `pipeline`."""
+        return _FILES.setdefault(pipeline, PipelineFiles())
+
+    def declare(self, read: Iterable[str] = (), replaced: Iterable[ExistingRun] = ()) -> None:
+        """Notes what a transform reads or replaces, and raises if any branch does the other."""
+        self.read += read
+        self.replaced += replaced
+        refuse_own_inputs(self.read, self.replaced)
+
+
+_FILES: WeakKeyDictionary[beam.Pipeline, PipelineFiles] = WeakKeyDictionary()
 
 
 def generator_for(record: Record, seed: int, purpose: str) -> np.random.Generator:
@@ -103,7 +131,7 @@ def map_records(
 
 
 class Start(beam.DoFn):
-    """The step of a `AfterAll`. A sink, applied later, may add `preparations` and `checks` to run first."""
+    """The step of an `AfterAll`. A sink, applied later, may add `preparations` and `checks` to run first."""
 
     def __init__(self, function: Callable[..., Any], resumed: Output | None) -> None:
         self.resumed = resumed
@@ -139,7 +167,7 @@ class AfterAll(beam.PTransform):
 class FanOut(AfterAll):
     """`AfterAll`, whose results go to all workers as tasks.
 
-    Unlike `Reshuffle`, numbering them lets the local runner deal them in turn, and so evenly.
+    Unlike `Reshuffle`, numbering them lets the local runner hand them out in turn, and so evenly.
     """
 
     def __init__(
@@ -226,7 +254,7 @@ class ProducerTransform(beam.PTransform):
 
     def _tasks(self, upstream: Any) -> beam.PCollection:
         producer, plan, after = self._producer, self.plan, []
-        declare_files(upstream.pipeline, read=plan.inputs)
+        PipelineFiles.of(upstream.pipeline).declare(read=plan.inputs)
         if isinstance(upstream, beam.PCollection):
             after.append(upstream | "Wait" >> beam.FlatMap(_require_path, type(self).__name__))
         return upstream.pipeline | FanOut(lambda *_: producer.tasks(plan), *after, resumed=self._resumed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 from uuid import uuid4
 
 import apache_beam as beam
@@ -20,7 +20,7 @@ from lensmill.converters.pyramid import PyramidConverter
 from lensmill.datasets.mending import is_whole
 from lensmill.datasets.output_folder import check, prepare_output
 from lensmill.storage.paths import PathLike
-from transforms.base import AfterAll, Configured, FanOut, count, declare_files
+from transforms.base import AfterAll, Configured, FanOut, PipelineFiles, Sink, count
 from transforms.shuffle import GatherShards, ScatterRuns
 
 Paths = PathLike | Sequence[PathLike]
@@ -34,43 +34,44 @@ class Convert(Configured[Any]):
         super().__init__(converter.settings)
         self._conversion = Conversion(converter)
         self._items = converter.items
-        self._is_claimed = False
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
-        conversion, overwrite, repair = self._conversion, self.settings.overwrite, self.settings.repair
-        claimed, written = [], []
-        if not self._is_claimed:
-            doomed = check(conversion.output, overwrite=overwrite)
-            declare_files(start.pipeline, conversion.output.plan.inputs, doomed)
-            take_folder = partial(prepare_output, conversion.output, overwrite=overwrite, repair=repair)
-            claimed.append(start | "Claim" >> AfterAll(take_folder))
-        if overwrite or repair or not is_whole(conversion.output):
-            written.append(self._write(start.pipeline, claimed))
-        folders = start | "Finish" >> AfterAll(lambda *_: conversion.finish(), *claimed, *written)
+        conversion, files, sink = self._conversion, PipelineFiles.of(start.pipeline), self._sink()
+        ready, written = [], []
+        if files.take_folder:
+            files.take_folder(sink)
+        else:
+            files.declare(sink.output.plan.inputs, check(sink.output, overwrite=sink.overwrite))
+            take_folder = partial(prepare_output, sink.output, overwrite=sink.overwrite, repair=sink.repair)
+            ready.append(start | "Prepare" >> AfterAll(take_folder))
+        if (ready and (sink.overwrite or sink.repair)) or not is_whole(sink.output):
+            written.append(self._write(start.pipeline, ready))
+        folders = start | "Finish" >> AfterAll(lambda *_: conversion.finish(), *ready, *written)
         folders.element_type = str
         return folders
 
-    def _claimed(self) -> Self:
-        """The same, for a driver that holds the folder already, and so may write in it."""
-        self._is_claimed = True
-        return self
+    def _sink(self) -> Sink:
+        conversion, settings = self._conversion, self.settings
+        paths = conversion.converter.paths_for_workers()
+        return Sink(conversion.output, settings.overwrite, settings.repair, paths, conversion.slots)
 
-    def _write(self, pipeline: beam.Pipeline, claimed: list[beam.PCollection]) -> beam.PCollection:
+    def _write(self, pipeline: beam.Pipeline, ready: list[beam.PCollection]) -> beam.PCollection:
+        """Converts once the steps `ready` have taken the folder. If there are none, the driver has."""
         conversion = self._conversion
 
         def convert(task: StoredTask) -> None:
             count("items_converted", conversion.convert(task))
 
-        tasks = pipeline | "Tasks" >> FanOut(self._task_maker(), *claimed)
+        tasks = pipeline | "Tasks" >> FanOut(self._task_maker(may_write=not ready), *ready)
         converted = tasks | "Convert" >> beam.Map(convert)
         if not (joins := conversion.joins()):
             return converted
         return pipeline | "Files" >> FanOut(lambda _: joins, converted) | "Join" >> beam.Map(conversion.join)
 
-    def _task_maker(self) -> Callable[..., list[StoredTask]]:
+    def _task_maker(self, may_write: bool) -> Callable[..., list[StoredTask]]:
         """Many items stay out of the graph, where they cost seconds a megabyte and may exceed a limit."""
         conversion = self._conversion
-        if self._is_claimed:
+        if may_write:
             stored = conversion.store_tasks(conversion.packed_tasks(self._items))
             return lambda: stored
         few: list[bytes] = []
@@ -135,15 +136,16 @@ class ConvertNpz(Convert):
     def __init__(self, inputs: Paths, **settings: Any) -> None:
         super().__init__(NpzConverter(declared.NpzSettings.parse({"inputs": inputs, **settings})))
 
-    def _write(self, pipeline: beam.Pipeline, claimed: list[beam.PCollection]) -> beam.PCollection:
+    def _sink(self) -> Sink:
+        return super()._sink()._replace(is_shuffled=True, rows=sum(each.kept for each in self._items))
+
+    def _write(self, pipeline: beam.Pipeline, ready: list[beam.PCollection]) -> beam.PCollection:
         converter, output, stretches = self._conversion.converter, self._conversion.output, self._items
         assert isinstance(converter, NpzConverter)
         shuffle = converter.shuffle(storage.join(output.scratch, f"lensmill-shuffle-{uuid4().hex}"))
         read = beam.FlatMap(converter.kept_rows).with_output_types(RawRecord)
         write = GatherShards(shuffle, output, consume=lambda file, rows: converter.write(output, file, rows))
-        return (
-            pipeline | FanOut(lambda *_: stretches, *claimed) | "Read" >> read | ScatterRuns(shuffle) | write
-        )
+        return pipeline | FanOut(lambda *_: stretches, *ready) | "Read" >> read | ScatterRuns(shuffle) | write
 
 
 class ConvertDataset(Convert):

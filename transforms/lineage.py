@@ -51,6 +51,12 @@ def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) ->
     return replace(output, plan=replace(plan, steps=steps))
 
 
+def upstream(records: beam.PCollection) -> Iterator[beam.PTransform]:
+    """The transforms, composite ones too, that lead to `records`, the nearest first."""
+    leaves = _leaves(records, with_side_inputs=True)
+    return (each.transform for each in dict.fromkeys(each for leaf in leaves for each in _enclosing(leaf)))
+
+
 def refuse_gaps(records: beam.PCollection, output: Output, is_planned: bool) -> None:
     """Has the job fail if a source would skip, as finished in another folder, what `output` still needs."""
     own = _start_of(records, output) if is_planned else None

@@ -43,7 +43,7 @@ class PreparePools(beam.PTransform):
         pools.check(overwrite)
         wanted = [each for each in self._sets if overwrite or not pools.is_whole(each.name)]
         names = [each.name for each in wanted]
-        prepared = start | "Claim" >> AfterAll(partial(pools.prepare_output, overwrite))
+        prepared = start | "Prepare" >> AfterAll(partial(pools.prepare_output, overwrite))
         runs = [
             prepared
             | f"Make {name}" >> _maker(parents)

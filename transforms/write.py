@@ -20,8 +20,17 @@ from lensmill.datasets.shards import BundleWriter, merge_pieces
 from lensmill.errors import OutputError, SettingsError
 from lensmill.records.record import Record
 from lensmill.stages import WriteDatasetSettings
-from transforms.base import AfterAll, Configured, FanOut, count, declare_files, displayed
-from transforms.lineage import before_any_record, refuse_gaps, with_lineage
+from transforms.base import (
+    AfterAll,
+    Configured,
+    FanOut,
+    PipelineFiles,
+    ProducerTransform,
+    Sink,
+    count,
+    displayed,
+)
+from transforms.lineage import before_any_record, refuse_gaps, upstream, with_lineage
 from transforms.shuffle import ShuffleSplit
 
 
@@ -63,14 +72,17 @@ class WriteDataset(Configured[WriteDatasetSettings]):
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         output = with_lineage(self._output, records, self._is_planned)
-        overwrite, repair, num_shards = (
-            self.settings.overwrite,
-            self.settings.repair,
-            self.settings.num_shards,
-        )
+        files, num_shards = PipelineFiles.of(records.pipeline), self.settings.num_shards
+        overwrite, repair = self.settings.overwrite, self.settings.repair
+        if self._is_planned and files.take_folder:
+            steps = list(upstream(records))
+            counts = [each.plan.counts.get(UNSPLIT) for each in steps if isinstance(each, ProducerTransform)]
+            is_shuffled = any(isinstance(each, ShuffleSplit) for each in steps)
+            files.take_folder(Sink(output, overwrite, repair, output.plan.inputs, counts[0], is_shuffled))
+            return records | WritePlanned(output)
         if not self._is_planned:
             check_afresh(output, overwrite)
-        declare_files(records.pipeline, replaced=(doomed := check(output, overwrite=overwrite)))
+        files.declare(replaced=(doomed := check(output, overwrite=overwrite)))
         if self._is_planned and not doomed and not repair and is_whole(output):
             logging.getLogger(__name__).warning("%s is finished already, and stays as it is", output.root)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from beam_pipelines.flags.parsing import JobFlags
+from beam_pipelines.flags import JobFlags
 from beam_pipelines.terminal import printable
 from lensmill import storage
 from lensmill.errors import SettingsError

@@ -1,6 +1,6 @@
 """The converters' flags."""
 
-from beam_pipelines.flags.parsing import JobFlags
+from beam_pipelines.flags import JobFlags
 from lensmill.converters import settings
 
 

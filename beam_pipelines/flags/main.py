@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from beam_pipelines.flags.parsing import Called, Flags, JobFlags
+from beam_pipelines.flags import Called, Flags, JobFlags
 from lensmill.settings import Count, Location, Positional, Seed, ShardSize
 
 _BUILT_IN = "demo, hst, euclid, lsst, roman or jwst"

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from beam_pipelines.flags import Called
 from beam_pipelines.flags.censai import OutputFlags, StageFlags
 from beam_pipelines.flags.main import LensFlags
-from beam_pipelines.flags.parsing import Called
 from lensmill.inputs.galaxies.settings import GalaxyAugmentation
 from lensmill.inputs.kappa.settings import KappaFov, KappaGeometry, MapFiles, Redshifts
 from lensmill.physics.convention import Convention
@@ -81,19 +81,30 @@ class Simulate(StageFlags, LensFlags, Optics):
     kappa_fov: KappaFov = None
     lens_pixels: Pixels = Field(512, description="Side of the image.")
     source_fov: Positive = Field(6, description="Arcseconds that a source's stamp is made to span.")
-    noise_rms_min: NonNegative = Field(
-        0.005, description="The noise's level is a truncated normal: its least,"
-    )
-    noise_rms_max: NonNegative = Field(0.1, description="its greatest,")
-    noise_rms_mean: float = Field(0.01, description="its mean before truncation,")
-    noise_rms_std: NonNegative = Field(0.05, description="and its standard deviation.")
-    psf_fwhm_min: Positive = Field(description="The PSF's width in arcseconds is one too: its least,")
-    psf_fwhm_max: Positive = Field(description="its greatest,")
-    psf_fwhm_mean: float = Field(description="its mean before truncation,")
-    psf_fwhm_std: NonNegative = Field(description="and its standard deviation.")
+    noise_rms_min: NonNegative = Field(0.005, description="Least noise level of its truncated normal.")
+    noise_rms_max: NonNegative = Field(0.1, description="Greatest noise level of its truncated normal.")
+    noise_rms_mean: float = Field(0.01, description="Mean noise level, before truncation.")
+    noise_rms_std: NonNegative = Field(0.05, description="Standard deviation of the noise level.")
+    psf_fwhm_min: Positive = Field(description="Least PSF width of its truncated normal, in arcseconds.")
+    psf_fwhm_max: Positive = Field(description="Greatest PSF width of its truncated normal, in arcseconds.")
+    psf_fwhm_mean: float = Field(description="Mean PSF width before truncation, in arcseconds.")
+    psf_fwhm_std: NonNegative = Field(description="Standard deviation of the PSF width, in arcseconds.")
 
-    def distribution(self, name: str) -> Any:
-        """The four flags of `noise_rms` or `psf_fwhm`, as a recipe would give them."""
+    def recipe(self) -> dict[str, Any]:
+        """The same job as a recipe: one with no augmentation, no cuts and no splits."""
+        drawn = {name: self._distribution(name) for name in ("noise_rms", "psf_fwhm")}
+        return {
+            "count": self.len_dataset,
+            "seed": self.seed,
+            "splits": None,
+            "examples_per_shard": self.examples_per_shard,
+            "compression_type": self.compression_type,
+            "galaxies": _stored_sets(self.cosmos_datasets, self.cosmos_datasets_weights),
+            "kappa": _stored_sets(self.kappa_datasets, self.kappa_datasets_weights, kappa_fov=self.kappa_fov),
+            "observation": self.values_for(Optics) | drawn,
+        }
+
+    def _distribution(self, name: str) -> Any:
         low, high, mean, std = (getattr(self, f"{name}_{part}") for part in ("min", "max", "mean", "std"))
         return {"normal": (mean, std), "min": low, "max": high} if std else min(max(mean, low), high)
 
@@ -107,6 +118,14 @@ class Simulate(StageFlags, LensFlags, Optics):
             if weights is not None and len(weights) != len(getattr(self, name)):
                 raise ValueError(f"--{name}_weights needs one weight for each of --{name}")
         return self
+
+
+def _stored_sets(paths: list[str], weights: list[float] | None, **more: Any) -> list[dict[str, Any]]:
+    weighted = zip(paths, weights or [1] * len(paths), strict=True)
+    return [
+        {"kind": "records", "path": path, "weight": weight, "augment": False, **more}
+        for path, weight in weighted
+    ]
 
 
 class Validate(StageFlags, Cuts):

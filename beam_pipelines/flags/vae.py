@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from beam_pipelines.flags import Called, Flags
 from beam_pipelines.flags.censai import OutputFlags
-from beam_pipelines.flags.parsing import Called, Flags
 from lensmill.inputs.vae.settings import (
     DecodeGalaxiesSettings,
     KappaSamples,

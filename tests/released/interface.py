@@ -8,9 +8,10 @@ from pathlib import Path
 
 import lensmill
 import transforms
-from beam_pipelines import lenses
+from beam_pipelines import convert, lenses
+from beam_pipelines import stages as stage_pipelines
 from beam_pipelines.cli import COMMANDS
-from beam_pipelines.flags.parsing import names_of, positional_name
+from beam_pipelines.flags import names_of, positional_name
 from lensmill import load, scene, stages
 from lensmill.converters import settings as converters
 from lensmill.distributions import Distribution
@@ -55,7 +56,7 @@ def _keywords(name):
 
 
 def _names():
-    for module in (lensmill, load, scene, transforms, lenses):
+    for module in (lensmill, load, scene, transforms, lenses, stage_pipelines, convert):
         for name in module.__all__:
             member, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path

@@ -4,7 +4,6 @@ So no worker outlives its driver, however that ends. Errors go back as lines of 
 descriptor given as the argument, because a runner reports them late, as text, or not at all.
 """
 
-import contextlib
 import gc
 import json
 import logging
@@ -82,18 +81,12 @@ def main() -> None:
     threading.Thread(target=_listen, args=[assignments], daemon=True).start()
     logging.getLogger().addHandler(_Reporter(os.fdopen(int(sys.argv[1]), "w")))
 
-    import grpc
-    from apache_beam.runners.worker import sdk_worker, sdk_worker_main
-
-    import transforms  # noqa: F401
+    from beam_pipelines.runners.beam_internals import serve
 
     if sys.argv[2:] == ["--renders"]:
         _warm_up(lambda: not assignments.empty())
     ignore_lost_connections()
-    sdk_worker.print = lambda *_, **__: None  # It prints each failed bundle's traceback; we report them.
-    _, harness, _ = sdk_worker_main.create_harness(assignments.get())
-    with contextlib.suppress(grpc.RpcError):
-        harness.run()
+    serve(assignments.get())
     os._exit(0)
 
 

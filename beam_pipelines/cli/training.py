@@ -1,42 +1,17 @@
-"""`decode-kappa`, `decode-galaxies` and `train-vae`. Only the first two import Beam."""
+"""`lensmill train-vae`, which runs without Beam."""
 
 import time
 from dataclasses import dataclass
 
-from beam_pipelines.engines.engine import Engine
+from beam_pipelines.cli.progress import Display, Meter
 from beam_pipelines.flags import vae as declared
-from beam_pipelines.progress import Display, Meter
 from beam_pipelines.terminal import plural, say
 from lensmill import storage
-from lensmill.datasets.manifest import MANIFEST
 from lensmill.datasets.reader import Dataset
 from lensmill.inputs.vae.folder import SHEET
 from lensmill.inputs.vae.model import Losses
-from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sampler
-from lensmill.inputs.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings, Training
+from lensmill.inputs.vae.settings import Training
 from lensmill.inputs.vae.training import model_folder, train
-
-
-def decode_kappa(flags: declared.DecodeKappa, engine: Engine) -> None:
-    """A decoder to kappa records."""
-    from beam_pipelines.commands.stage import write_stage
-    from transforms import DecodeKappa
-
-    sampler = KappaSampler(flags, flags.seed)
-    _try_model(sampler, flags)
-    flags = flags.model_copy(update=sampler.filled_in())
-    decode = DecodeKappa(**flags.values_for(DecodeKappaSettings), resume=flags.output_dir)
-    write_stage(flags, engine, flags.output_dir, decode)
-
-
-def decode_galaxies(flags: declared.DecodeGalaxies, engine: Engine) -> None:
-    """A decoder to stamps."""
-    from beam_pipelines.commands.stage import write_stage
-    from transforms import DecodeGalaxies
-
-    _try_model(GalaxySampler(flags, flags.seed), flags)
-    decode = DecodeGalaxies(**flags.values_for(DecodeGalaxiesSettings), resume=flags.output_dir)
-    write_stage(flags, engine, flags.output_dir, decode)
 
 
 def train_vae(flags: declared.TrainVae) -> None:
@@ -59,12 +34,6 @@ def train_vae(flags: declared.TrainVae) -> None:
     say(f"Final {_losses_text(card.losses[-1])}")
     say(f"Time: {time.monotonic() - started:,.1f} s")
     say(f"Samples: {storage.join(folder.root, SHEET)}")
-
-
-def _try_model(sampler: Sampler, flags: declared.DecodeFlags) -> None:
-    """Shows a bad model before a cluster starts, or --overwrite removes anything."""
-    if flags.overwrite or not storage.exists(storage.join(flags.output_dir, MANIFEST)):
-        sampler.sample(1)
 
 
 def _losses_text(losses: Losses) -> str:

@@ -1,13 +1,16 @@
-"""`lensmill inspect`, `report` and `export`."""
+"""The commands that run no pipeline: `inspect`, `report`, `export`, `verify`, `init` and `schema`."""
 
 import json
+import shlex
 from dataclasses import asdict
 
-from beam_pipelines.flags.main import Export, Inspect, Report
+from beam_pipelines.flags.main import Export, Init, Inspect, Report, Schema, Verify
 from beam_pipelines.terminal import plural, say
 from lensmill import storage
+from lensmill.datasets import verify as checks
 from lensmill.errors import OutputError, SettingsError
 from lensmill.report.summary import FeatureSummary, Summary, parts_at, summarise
+from lensmill.settings import suggestion
 from lensmill.text import one_line, shape_text, size_text
 
 
@@ -88,3 +91,45 @@ def export(flags: Export) -> None:
     for feature, name in exported.renamed.items():
         say(f"{feature!r} is called {name!r}, since its usual name is taken")
     say(f"{flags.output}: {plural(exported.records, 'record')}")
+
+
+def verify(flags: Verify) -> int:
+    """Prints what is found in each dataset. The status is 1 if any is damaged."""
+    status = 0
+    for found in checks.verify(flags.path):
+        for problem in found.problems:
+            say(f"DAMAGED {problem}")
+            status = 1
+        if not found.problems:
+            note = "" if found.has_manifest else " (no manifest, so a lost file would go unnoticed)"
+            say(
+                f"OK {found.folder}: {plural(found.records, 'record')} in {plural(found.files, 'file')}{note}"
+            )
+    return status
+
+
+def init(flags: Init) -> None:
+    """Writes a commented recipe, but never over a file."""
+    from lensmill.recipe.loading import built_in_recipes
+    from lensmill.recipe.starter import commented_recipe
+
+    is_file = flags.name.endswith((".yaml", ".yml")) and not flags.output
+    name, output = (
+        ("demo", storage.absolute(flags.name))
+        if is_file
+        else (flags.name, flags.output or storage.absolute("recipe.yaml"))
+    )
+    if name not in built_in_recipes():
+        raise SettingsError(
+            f"NAME: there is no built-in recipe {name!r}; {suggestion(name, built_in_recipes())}"
+        )
+    if not storage.write_bytes(output, commented_recipe(name).encode(), exclusive=True):
+        raise OutputError(f"{output} exists already; move it, or give another --output")
+    say(f"Wrote {output}. Edit it, then: lensmill run {shlex.quote(output)} --output_dir out")
+
+
+def schema(flags: Schema) -> None:
+    """Prints the recipes' JSON Schema."""
+    from lensmill.recipe.starter import recipe_schema
+
+    print(json.dumps(recipe_schema(), indent=1))

@@ -1,12 +1,15 @@
-"""Running on this machine: Beam's `FnApiRunner`, served by our own worker processes.
+"""Every use of Beam's private parts: the local runner, the parser of its options, and a worker's harness.
 
-Beam's `DirectRunner` would first try to download Prism. Its own worker processes get no pipeline
-options, cannot start from a path with a space, and hang the job when one dies.
+The local runner is `FnApiRunner`, served by our own worker processes. Beam's `DirectRunner` would first try
+to download Prism. Its own worker processes get no pipeline options, cannot start from a path with a space,
+and hang the job when one dies.
 """
 
+import argparse
 import contextlib
+import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -14,12 +17,22 @@ from unittest.mock import patch
 from urllib.parse import quote
 
 import grpc
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    FlinkRunnerOptions,
+    PipelineOptions,
+    _BeamArgumentParser,
+)
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
 from apache_beam.runners.portability.fn_api_runner.worker_handlers import GrpcWorkerHandler, WorkerHandler
+from apache_beam.runners.worker import sdk_worker, sdk_worker_main
 from apache_beam.transforms.environments import Environment
 
-from beam_pipelines.engines.workers import Workers
+import transforms  # noqa: F401  (shows the options to the storage)
+from beam_pipelines.flags import unknown_flag
+from beam_pipelines.runners.workers import Workers
+from lensmill.errors import SettingsError
 
 _URN = "lensmill:environment:local_workers:v1"
 _LONGEST_SOCKET_FOLDER = 70
@@ -81,7 +94,7 @@ def _private_sockets() -> Iterator[None]:
 def local_runner(
     options: PipelineOptions, workers: Workers | None, resources: contextlib.ExitStack
 ) -> FnApiRunner:
-    """A runner that deals its bundles to `workers`, or runs them in this process."""
+    """A runner that sends its bundles to `workers`, or runs them in this process."""
     resources.enter_context(_private_sockets())
     if workers is None:
         return FnApiRunner()
@@ -92,3 +105,53 @@ def local_runner(
     direct.direct_num_workers = workers.count
     direct.direct_running_mode = None  # Each of Beam's modes would replace the environment.
     return FnApiRunner(default_environment=_LocalEnvironment(key))
+
+
+FLINK_OPTIONS = {
+    "number_of_execution_retries": int,
+    "execution_retry_delay": int,
+    "execution_mode_for_batch": str,
+    "flink_conf_dir": str,
+    "max_bundle_size": int,
+    "max_bundle_time_millis": int,
+}
+"""Options that only Flink's job server declares."""
+
+
+def checked_options(arguments: Sequence[str], own_flags: Iterable[str]) -> PipelineOptions:
+    """The options, put in force for the driver's own reading and writing."""
+    parser = _BeamArgumentParser(
+        add_help=False, allow_abbrev=False, exit_on_error=False, conflict_handler="resolve"
+    )
+    for name, kind in FLINK_OPTIONS.items():
+        parser.add_argument(f"--{name}", type=kind)
+    for group in {each.__name__: each for each in PipelineOptions.__subclasses__()}.values():
+        group._add_argparse_args(parser)
+    try:
+        known, others = parser.parse_known_args(arguments)
+    except argparse.ArgumentError as error:
+        raise SettingsError(str(error)) from None
+    if others:
+        raise unknown_flag(others[0], [*own_flags, *vars(known)])
+    # Runners log each failure at length, partly to the root logger. The command says it once, in words.
+    logging.getLogger().addHandler(logging.NullHandler())
+    options = PipelineOptions(list(arguments))
+    FileSystems.set_options(options)
+    return options
+
+
+def serve(assignment: dict[str, str]) -> None:
+    """Works for the runner that `assignment` names, until its connection closes."""
+    sdk_worker.print = lambda *_, **__: None  # It prints each failed bundle's traceback; we report them.
+    _, harness, _ = sdk_worker_main.create_harness(assignment)
+    with contextlib.suppress(grpc.RpcError):
+        harness.run()
+
+
+def flink_job_server(options: PipelineOptions) -> tuple[list[Any], str]:
+    """The command that starts Beam's job server for Flink, and the address that it will listen on."""
+    from apache_beam.runners.portability.flink_runner import FlinkJarJobServer, FlinkRunner
+
+    flink = options.view_as(FlinkRunnerOptions)
+    flink.flink_master = FlinkRunner.add_http_scheme(flink.flink_master)
+    return FlinkJarJobServer(options).subprocess_cmd_and_endpoint()

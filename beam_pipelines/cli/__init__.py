@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NamedTuple, NoReturn
 
-from beam_pipelines.engines.worker import collect_garbage_seldom
+from beam_pipelines.runners.worker import collect_garbage_seldom
 from beam_pipelines.terminal import printable
 from lensmill.errors import JobError, LensmillError, SettingsError
 from lensmill.version import VERSION
 
 
 class Command(NamedTuple):
-    """`flags` names a class of `beam_pipelines.flags`, `function` one of `beam_pipelines.commands`."""
+    """`flags` names a class of `beam_pipelines.flags`, `function` one of `beam_pipelines.cli`."""
 
     about: str
     flags: str
@@ -23,38 +23,48 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "run": Command("make a training set of lenses from a recipe", "main.Run", "run.run"),
-    "init": Command("write a commented recipe to start from", "main.Init", "recipes.init"),
-    "schema": Command("print the recipes' JSON Schema, for editors", "main.Schema", "recipes.schema"),
+    "init": Command("write a commented recipe to start from", "main.Init", "look.init"),
+    "schema": Command("print the recipes' JSON Schema, for editors", "main.Schema", "look.schema"),
     "inspect": Command("print what any TFRecords hold", "main.Inspect", "look.inspect"),
     "report": Command("write an HTML page about a dataset", "main.Report", "look.report"),
-    "verify": Command("check a dataset, or a folder of splits, for damage", "main.Verify", "verify.verify"),
+    "verify": Command("check a dataset, or a folder of splits, for damage", "main.Verify", "look.verify"),
     "export": Command("write a dataset as HDF5 or FITS", "main.Export", "look.export"),
-    "draw-galaxies": Command("draw COSMOS galaxies as stamps", "stages.DrawGalaxies", "stages.draw_galaxies"),
+    "draw-galaxies": Command(
+        "draw COSMOS galaxies as stamps", "stages.DrawGalaxies", "pipelines.draw_galaxies"
+    ),
     "augment-galaxies": Command(
-        "turn, shift and crop stamps", "stages.AugmentGalaxies", "stages.augment_galaxies"
+        "rotate, shift and crop stamps", "stages.AugmentGalaxies", "pipelines.augment_galaxies"
     ),
     "prepare-kappa": Command(
-        "augment convergence maps from files", "stages.PrepareKappa", "stages.prepare_kappa"
+        "augment convergence maps from files", "stages.PrepareKappa", "pipelines.prepare_kappa"
     ),
-    "decode-kappa": Command("sample convergence maps from a VAE", "vae.DecodeKappa", "vae.decode_kappa"),
-    "decode-galaxies": Command("sample galaxies from a VAE", "vae.DecodeGalaxies", "vae.decode_galaxies"),
-    "train-vae": Command("fit a VAE to maps or galaxies", "vae.TrainVae", "vae.train_vae"),
+    "decode-kappa": Command(
+        "sample convergence maps from a VAE", "vae.DecodeKappa", "pipelines.decode_kappa"
+    ),
+    "decode-galaxies": Command(
+        "sample galaxies from a VAE", "vae.DecodeGalaxies", "pipelines.decode_galaxies"
+    ),
+    "train-vae": Command("fit a VAE to maps or galaxies", "vae.TrainVae", "training.train_vae"),
     "deflections": Command(
-        "pair maps with their deflection fields", "stages.Deflections", "stages.deflections"
+        "pair maps with their deflection fields", "stages.Deflections", "pipelines.deflections"
     ),
-    "simulate": Command("lens stored galaxies with stored maps", "stages.Simulate", "stages.simulate"),
-    "validate": Command("keep the lenses that pass the cuts", "stages.Validate", "stages.validate"),
-    "split": Command("shuffle any TFRecords into training and holdout sets", "stages.Split", "stages.split"),
-    "convert pyramid": Command("slices to StyleGAN's levels", "convert.Pyramid", "convert.pyramid"),
+    "simulate": Command("lens stored galaxies with stored maps", "stages.Simulate", "run.simulate"),
+    "validate": Command("keep the lenses that pass the cuts", "stages.Validate", "pipelines.validate"),
+    "split": Command(
+        "shuffle any TFRecords into training and holdout sets", "stages.Split", "pipelines.split"
+    ),
+    "convert pyramid": Command("slices to StyleGAN's levels", "convert.Pyramid", "pipelines.pyramid"),
     "convert detection": Command(
-        "images and boxes to detection records", "convert.Detection", "convert.detection"
+        "images and boxes to detection records", "convert.Detection", "pipelines.detection"
     ),
     "convert imagenet": Command(
-        "class folders to Inception's shards", "convert.Imagenet", "convert.imagenet"
+        "class folders to Inception's shards", "convert.Imagenet", "pipelines.imagenet"
     ),
-    "convert hdf5": Command("rows of HDF5 datasets to records", "convert.Hdf5", "convert.hdf5"),
-    "convert npz": Command("rows of arrays to shuffled batches", "convert.Npz", "convert.npz"),
-    "convert dataset": Command("a dataset class to its folds' records", "convert.Dataset", "convert.dataset"),
+    "convert hdf5": Command("rows of HDF5 datasets to records", "convert.Hdf5", "pipelines.hdf5"),
+    "convert npz": Command("rows of arrays to shuffled batches", "convert.Npz", "pipelines.npz"),
+    "convert dataset": Command(
+        "a dataset class to its folds' records", "convert.Dataset", "pipelines.dataset"
+    ),
 }
 
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -99,7 +109,8 @@ def _dispatch(arguments: list[str]) -> int:
         print(f"lensmill {VERSION}")
         return 0
 
-    from beam_pipelines.flags.parsing import JobFlags, parse_flags
+    from beam_pipelines.cli.parsing import parse_flags
+    from beam_pipelines.flags import JobFlags
     from lensmill.settings import suggestion
 
     name = group + arguments[0].replace("_", "-")
@@ -108,13 +119,13 @@ def _dispatch(arguments: list[str]) -> int:
     command = COMMANDS[name]
     flags, beam_arguments = parse_flags(name, _load("flags", command.flags), arguments[1:])
     if not isinstance(flags, JobFlags) and not beam_arguments:
-        return _load("commands", command.function)(flags) or 0
+        return _load("cli", command.function)(flags) or 0
 
-    from beam_pipelines.engines.engine import Engine
+    from beam_pipelines.runners.engine import Engine
 
     # Any command may need Beam's options, to reach an object store.
     with Engine(beam_arguments, flags) as engine:
-        function = _load("commands", command.function)
+        function = _load("cli", command.function)
         return (function(flags, engine) if isinstance(flags, JobFlags) else function(flags)) or 0
 
 

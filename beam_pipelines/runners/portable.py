@@ -17,9 +17,9 @@ from apache_beam.options.pipeline_options import (
     PortableOptions,
 )
 from apache_beam.portability.api import beam_fn_api_pb2, beam_fn_api_pb2_grpc
-from apache_beam.runners.portability.flink_runner import FlinkJarJobServer, FlinkRunner
 
-from beam_pipelines.engines.workers import Workers
+from beam_pipelines.runners.beam_internals import flink_job_server
+from beam_pipelines.runners.workers import Workers
 from lensmill.errors import JobError, SettingsError
 
 _START_SECONDS = 180
@@ -76,13 +76,12 @@ def _start_flink_job_server(options: PipelineOptions, resources: contextlib.Exit
 
     Beam downloads the server's jar unless `--flink_job_server_jar` names one.
     """
-    flink, java = options.view_as(FlinkRunnerOptions), options.view_as(JobServerOptions)
+    java = options.view_as(JobServerOptions)
     if not shutil.which(java.job_server_java_launcher):
         raise SettingsError(f"--runner: Flink needs Java, and there is no `{java.job_server_java_launcher}`")
-    flink.flink_master = FlinkRunner.add_http_scheme(flink.flink_master)
     java.artifacts_dir = java.artifacts_dir or resources.enter_context(tempfile.TemporaryDirectory())
     try:
-        command, endpoint = FlinkJarJobServer(options).subprocess_cmd_and_endpoint()
+        command, endpoint = flink_job_server(options)
     except (RuntimeError, ValueError, OSError) as error:
         raise SettingsError(f"--flink_job_server_jar: name a copy of the job server's jar: {error}") from None
     log = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

@@ -5,56 +5,18 @@ import difflib
 import inspect
 import re
 import typing
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NoReturn, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NoReturn, TypeVar
 
-from pydantic import Field
 from pydantic.fields import FieldInfo
 
+from beam_pipelines.flags import Flags, JobFlags, names_of, positional_name, unknown_flag
 from lensmill.errors import SettingsError
-from lensmill.settings import REPAIR, Positional, Settings
 
 _BEAM_NOTE = (
     "Beam's pipeline options pass through, such as --direct_num_workers (default: all cores) and "
     "--runner. Hyphens may replace underscores. Paths may be local, gs:// or s3://."
 )
-
-
-@dataclass(frozen=True)
-class Called:
-    """A flag's names, where they are not just the setting's own."""
-
-    names: tuple[str, ...]
-
-
-class Flags(Settings):
-    """A command's flags. Its docstring is the command's help."""
-
-    ignored: ClassVar[tuple[str, ...]] = ()
-    """Flags that are accepted and have no effect."""
-
-    @property
-    def runs_a_pipeline(self) -> bool:
-        """Whether the command will need workers."""
-        return isinstance(self, JobFlags) and not getattr(self, "dry_run", False)
-
-    @classmethod
-    def flag_names(cls) -> dict[str, str]:
-        """The setting behind each flag's name."""
-        return {flag: name for name, field in cls.model_fields.items() for flag in names_of(name, field)}
-
-    @classmethod
-    def completed(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """The command line's values, with any that come from elsewhere."""
-        return values
-
-
-class JobFlags(Flags):
-    """The flags of a command that runs a pipeline."""
-
-    overwrite: bool = Field(False, description="Start afresh, removing only files that lensmill wrote.")
-    repair: bool = Field(False, description=REPAIR)
 
 
 F = TypeVar("F", bound=Flags)
@@ -95,27 +57,6 @@ def parse_flags(command: str, declared: type[F], arguments: Sequence[str]) -> tu
                 raise unknown_flag(other, unset) from None
         called = {f"--{name}": f"--{names_of(name, field)[0]}" for name, field in fields}
         raise SettingsError(re.sub(r"^--\w+", lambda flag: called[flag[0]], str(error), flags=re.M)) from None
-
-
-def unknown_flag(argument: str, known: Iterable[str]) -> SettingsError:
-    """The error for an argument that nobody took."""
-    if not argument.startswith("-"):
-        return SettingsError(f"unexpected argument {argument!r}")
-    flag = argument.partition("=")[0]
-    near = difflib.get_close_matches(flag.lstrip("-"), list(known), n=1)
-    return SettingsError(
-        f"unknown flag {flag}; " + (f"did you mean '--{near[0]}'?" if near else "see --help")
-    )
-
-
-def names_of(name: str, field: FieldInfo) -> tuple[str, ...]:
-    """A flag's names, without dashes."""
-    return next((mark.names for mark in field.metadata if isinstance(mark, Called)), (name,))
-
-
-def positional_name(field: FieldInfo) -> str | None:
-    """What a positional argument is called; None for a flag."""
-    return next((mark.metavar for mark in field.metadata if isinstance(mark, Positional)), None)
 
 
 def _usage(declared: type[Flags]) -> str:

@@ -1,14 +1,15 @@
-"""`lensmill run`: recipe in, datasets out."""
+"""`lensmill run` and `simulate`: recipe in, datasets out."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import apache_beam as beam
 
-from beam_pipelines.engines.engine import Engine
+from beam_pipelines.cli.job import execute, holding, is_finished, say_rejections, summarise
+from beam_pipelines.cli.progress import scatter_meter, shard_meter
 from beam_pipelines.flags.main import LensFlags, Run
-from beam_pipelines.job import claimed, execute, say_rejections, summarise
 from beam_pipelines.lenses import make_lenses
-from beam_pipelines.progress import scatter_meter, shard_meter
+from beam_pipelines.runners.engine import Engine
 from beam_pipelines.terminal import plural, say
 from lensmill import storage
 from lensmill.datasets.output import Output
@@ -25,11 +26,19 @@ from lensmill.simulation.preparation import Pools
 from lensmill.text import size_text
 from transforms import SimulateLenses
 
+if TYPE_CHECKING:
+    from beam_pipelines.flags.stages import Simulate
+
 
 def run(flags: Run, engine: Engine) -> None:
     """Makes the lenses of a recipe."""
     overrides = {name: value for name, value in flags.values_for(Recipe).items() if value is not None}
     run_recipe(load_recipe(flags.recipe, **overrides), flags, engine)
+
+
+def simulate(flags: "Simulate", engine: Engine) -> None:
+    """Lenses stored galaxies with stored maps."""
+    run_recipe(load_recipe(flags.recipe()), flags, engine, keep_pools=False)
 
 
 def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: bool = True) -> None:
@@ -45,9 +54,6 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
         if split == first_split:
             write_preview(split, preview)
 
-    def build(pipeline: beam.Pipeline) -> None:
-        _ = make_lenses(pipeline, recipe, folder) | "Preview" >> beam.Map(draw_preview)
-
     # Any mistake that can be found without long work is raised before anything on disk changes.
     refuse_foreign_preview(preview)
     check(output, overwrite=flags.overwrite)
@@ -59,12 +65,16 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
     meters = [
         scatter_meter(each.name, pools.outputs[each.name], each.producer.counts()[UNSPLIT]) for each in sets
     ]
-    with claimed(output, flags.overwrite, flags.repair):
+    outputs = [output, *pools.outputs.values()]
+    with holding(engine, outputs, flags.overwrite, flags.repair):
         if flags.overwrite:
             storage.remove(preview)
             pools.remove()
         pools.mend(flags.repair)
-        execute(engine, build, [output, *pools.outputs.values()], [*meters, shard_meter("lenses", output)])
+        if not is_finished(outputs):
+            pipeline = engine.pipeline(folder)
+            _ = make_lenses(pipeline, recipe, folder) | "Preview" >> beam.Map(draw_preview)
+            execute(engine, pipeline, folder, [*meters, shard_meter("lenses", output)])
         if not output.is_complete():
             return
         if not storage.exists(preview):

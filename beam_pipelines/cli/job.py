@@ -3,11 +3,11 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from beam_pipelines.engines.engine import Engine
-from beam_pipelines.progress import Display, Meter
+from beam_pipelines.cli.progress import Display, Meter
+from beam_pipelines.runners.engine import Engine
 from beam_pipelines.terminal import plural, say
 from lensmill import storage
 from lensmill.datasets.manifest import Manifest
@@ -20,37 +20,39 @@ _NOUNS = {"lens": "lens", "galaxy": "galaxy", "kappa": "map", "deflection": "def
 
 
 @contextlib.contextmanager
-def claimed(output: Output, overwrite: bool, repair: bool) -> Iterator[None]:
-    """Holds the output's folder for this job."""
-    with locked(output):
-        prepare_output(output, overwrite=overwrite, repair=repair)
-        yield
+def holding(engine: Engine, outputs: Sequence[Output], overwrite: bool, repair: bool) -> Iterator[None]:
+    """Locks and prepares the first of `outputs`, which is the job's result. Tidies all after a failure."""
+    with locked(outputs[0]):
+        prepare_output(outputs[0], overwrite=overwrite, repair=repair)
+        _tidy(outputs)
+        try:
+            yield
+        except BaseException as error:
+            engine.stop()
+            with contextlib.suppress(LensmillError):
+                _tidy(outputs)
+                if isinstance(error, LensmillError) and not isinstance(error, JobError):
+                    _give_up(outputs, error)
+            raise
 
 
-def execute(
-    engine: Engine, build: Callable[[Any], object], outputs: Sequence[Output], meters: Sequence[Meter]
-) -> None:
-    """Runs the pipeline that writes `outputs`, the first of which is claimed and is the job's result."""
-    if outputs[0].is_complete() and not any(storage.exists(each.job_file) for each in outputs):
+def is_finished(outputs: Sequence[Output]) -> bool:
+    """Whether a job that holds `outputs` has nothing to do. If so, that is printed."""
+    if found := outputs[0].is_complete() and not any(storage.exists(each.job_file) for each in outputs):
         say(f"{outputs[0].root} is finished already.")
-        return
-    _tidy(outputs)
-    try:
-        if engine.detaches:
-            return engine.run(build, outputs[0].root, on_tick=lambda: None)
-        with Display(meters, outputs[0].root) as display:
-            engine.run(build, outputs[0].root, display.tick)
-    except BaseException as error:
-        engine.stop()
-        with contextlib.suppress(LensmillError):
-            _tidy(outputs)
-            if isinstance(error, LensmillError) and not isinstance(error, JobError):
-                _give_up(outputs, error)
-        raise
+    return found
+
+
+def execute(engine: Engine, pipeline: Any, root: str, meters: Sequence[Meter]) -> None:
+    """Runs the pipeline that writes the folder `root`, and shows its progress."""
+    if engine.detaches:
+        return engine.run(pipeline, root, on_tick=lambda: None)
+    with Display(meters, root) as display:
+        engine.run(pipeline, root, display.tick)
 
 
 def _tidy(outputs: Sequence[Output]) -> None:
-    """Frees the space of a failed attempt. On an object store, with no lock, it may be a live twin's."""
+    """Frees the space of a failed attempt. On an object store, with no lock, another job may need it."""
     for output in outputs:
         if not storage.is_remote(output.root):
             output.remove_scratch()

@@ -75,7 +75,7 @@ class Workers:
         reading, writing = os.pipe()
         # With -P and the driver's own path, a `transforms.py` in the working folder cannot hide ours.
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "beam_pipelines.engines.worker", str(writing), *self._flags],
+            [sys.executable, "-P", "-m", "beam_pipelines.runners.worker", str(writing), *self._flags],
             stdin=subprocess.PIPE,
             pass_fds=[writing],
             env={**_ENVIRONMENT, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, Self
 
-from beam_pipelines.engines.allowance import default_worker_count
-from beam_pipelines.engines.worker import ignore_lost_connections
-from beam_pipelines.engines.workers import Workers
+from beam_pipelines.flags import Flags
 from beam_pipelines.flags.main import LensFlags
-from beam_pipelines.flags.parsing import Flags
+from beam_pipelines.runners.allowance import default_worker_count
+from beam_pipelines.runners.worker import ignore_lost_connections
+from beam_pipelines.runners.workers import Workers
 from beam_pipelines.terminal import say
 from lensmill import errors, storage
 from lensmill.errors import JobError, LensmillError, SettingsError
@@ -63,7 +63,7 @@ class Engine:
                 self._workers = Workers(self._worker_count(), renders=isinstance(self._flags, LensFlags))
                 resources.callback(self._workers.close)
 
-            from beam_pipelines.engines.options import checked_options
+            from beam_pipelines.runners.beam_internals import checked_options
 
             defaults = _FLINK_DEFAULTS if self._runner == "flink" else ()
             self._options = checked_options([*defaults, *self._arguments], self._flags.flag_names())
@@ -86,7 +86,7 @@ class Engine:
         """Raises if the workers could not reach a path."""
         if not self.detaches:
             return
-        from beam_pipelines.engines.dataflow import require_project
+        from beam_pipelines.runners.dataflow import require_project
 
         require_project(self._options)
         if not storage.is_remote(output):
@@ -100,17 +100,24 @@ class Engine:
                     "with `gcloud storage cp --recursive FOLDER gs://BUCKET/`, and give the gs:// path"
                 )
 
-    def run(self, build: Callable[[Any], object], output: str, on_tick: Callable[[], object]) -> None:
-        """Builds a pipeline that writes `output` and runs it, calling `on_tick` a few times a second."""
+    def pipeline(self, output: str) -> Any:
+        """An empty pipeline, for a job that will write in or beside the folder `output`."""
         import apache_beam as beam
 
+        self.check_paths(output, ())
+        return beam.Pipeline(self._make_runner(output), self._options)
+
+    def run(self, pipeline: Any, output: str, on_tick: Callable[[], object]) -> None:
+        """Runs a pipeline that writes `output`, calling `on_tick` a few times a second."""
         ignore_lost_connections()
-        pipeline = beam.Pipeline(self._make_runner(output), self._options)
-        build(pipeline)
+        if self._runner in _PORTABLE_RUNNERS:
+            from beam_pipelines.runners import portable
+
+            portable.prepare(pipeline.options, self._runner == "flink", self._workers, self._resources)
         # The runner gets a thread of its own, because it waits for ever on a worker that has died.
         result = self._watch(pipeline.run, on_tick)
         if self.detaches:
-            from beam_pipelines.engines.dataflow import how_to_follow
+            from beam_pipelines.runners.dataflow import how_to_follow
 
             return say(how_to_follow(self._options, result.job_id(), output))
         try:
@@ -150,12 +157,10 @@ class Engine:
     def _make_runner(self, output: str) -> Any:
         from apache_beam.runners import create_runner
 
-        from beam_pipelines.engines import dataflow, local, portable
+        from beam_pipelines.runners import beam_internals, dataflow
 
         if self._runner in _LOCAL_RUNNERS:
-            return local.local_runner(self._options, self._workers, self._resources)
-        if self._runner in _PORTABLE_RUNNERS:
-            portable.prepare(self._options, self._runner == "flink", self._workers, self._resources)
+            return beam_internals.local_runner(self._options, self._workers, self._resources)
         if self.detaches:
             dataflow.prepare(self._options, output, self._resources)
         try:

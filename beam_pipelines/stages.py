@@ -1,0 +1,202 @@
+"""The single stages, as functions that add their transforms to a pipeline.
+
+Each takes its command's flags as keyword arguments, and gives the folders that it finishes. A stage lists its
+input when it is added, so one that reads another's output belongs in a later pipeline.
+"""
+
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import apache_beam as beam
+
+from beam_pipelines.flags import stages as declared
+from beam_pipelines.flags import vae
+from beam_pipelines.flags.censai import StageFlags
+from beam_pipelines.lenses import make_lenses
+from lensmill import stages, storage
+from lensmill.datasets.manifest import MANIFEST, Manifest
+from lensmill.datasets.output import Destination
+from lensmill.datasets.plan import Plan
+from lensmill.datasets.reader import Dataset
+from lensmill.errors import SettingsError
+from lensmill.inputs.kappa.maps import MapProducer
+from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sampler
+from lensmill.inputs.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings
+from lensmill.recipe.idealised import Cuts
+from lensmill.records.layout import LayoutFinder
+from transforms import (
+    AugmentGalaxies,
+    AugmentKappa,
+    ComputeDeflections,
+    DecodeGalaxies,
+    DecodeKappa,
+    DrawGalaxies,
+    FilterLenses,
+    ReadDataset,
+    ReadKappaMaps,
+    ShuffleSplit,
+    WriteDataset,
+)
+
+__all__ = [
+    "augment_galaxies",
+    "decode_galaxies",
+    "decode_kappa",
+    "deflections",
+    "draw_galaxies",
+    "prepare_kappa",
+    "simulate",
+    "split",
+    "validate",
+]
+
+
+def draw_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """A GalSim catalogue ─▶ stamps ─▶ shards."""
+    flags = declared.DrawGalaxies.from_keywords(keywords)
+    folder = flags.output_dir
+    draw = DrawGalaxies(**flags.values_for(stages.DrawGalaxiesSettings), resume=folder, keep_rejections=True)
+    return pipeline | f"Draw to {folder}" >> (draw | _write(flags, folder, draw.plan))
+
+
+def augment_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """Stamps ─▶ scale, rotate, shift and crop ─▶ shards."""
+    flags = declared.AugmentGalaxies.from_keywords(keywords)
+    folder, size = flags.output_dir, flags.examples_per_shard
+    read = ReadDataset(flags.cosmos_dir, kind="galaxy", examples_per_shard=size, resume=folder)
+    augment = AugmentGalaxies(**flags.values_for(stages.AugmentGalaxiesSettings))
+    return pipeline | f"Augment to {folder}" >> (read | augment | _write(flags, folder, read.plan))
+
+
+def prepare_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """Files of maps ─▶ rotate, shift, crop and rescale ─▶ shards."""
+    flags = declared.PrepareKappa.from_keywords(keywords)
+    folder, read, augment = (
+        flags.output_dir,
+        _read_maps(flags),
+        _augment_maps(flags, shift=True, rescale=True),
+    )
+    return pipeline | f"Prepare to {folder}" >> (read | augment | _write(flags, folder, read.plan))
+
+
+def decode_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """A VAE's decoder ─▶ convergence maps ─▶ shards."""
+    flags = vae.DecodeKappa.from_keywords(keywords)
+    _try_model(sampler := KappaSampler(flags, flags.seed), flags)
+    flags, folder = flags.model_copy(update=sampler.filled_in()), flags.output_dir
+    decode = DecodeKappa(**flags.values_for(DecodeKappaSettings), resume=folder)
+    return pipeline | f"Decode to {folder}" >> (decode | _write(flags, folder, decode.plan))
+
+
+def decode_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """A VAE's decoder ─▶ stamps ─▶ shards."""
+    flags = vae.DecodeGalaxies.from_keywords(keywords)
+    _try_model(GalaxySampler(flags, flags.seed), flags)
+    folder = flags.output_dir
+    decode = DecodeGalaxies(**flags.values_for(DecodeGalaxiesSettings), resume=folder)
+    return pipeline | f"Decode to {folder}" >> (decode | _write(flags, folder, decode.plan))
+
+
+def deflections(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """Kappa records, or files of maps, which are first augmented ─▶ deflection fields ─▶ shards."""
+    flags = declared.Deflections.from_keywords(keywords)
+    folder = flags.output_dir
+    if flags.path:
+        read: ReadKappaMaps | ReadDataset = _read_maps(flags)
+        augment = _augment_maps(flags, flags.shift, flags.augment)
+        deflect = augment | ComputeDeflections(convention=flags.convention)
+    else:
+        read = ReadDataset(
+            flags.kappa_datasets,
+            kind="kappa",
+            count=flags.len_dataset,
+            weights=flags.kappa_datasets_weights if flags.len_dataset else None,
+            examples_per_shard=flags.examples_per_shard,
+            resume=folder,
+        )
+        deflect = ComputeDeflections(**flags.values_for(stages.ComputeDeflectionsSettings))
+    return pipeline | f"Deflect to {folder}" >> (read | deflect | _write(flags, folder, read.plan))
+
+
+def simulate(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """Galaxy and kappa records ─▶ pools ─▶ lenses ─▶ shards. The pools stay in the folder."""
+    flags = declared.Simulate.from_keywords(keywords)
+    if flags.dry_run or flags.repair:
+        raise SettingsError("dry_run and repair are flags of the command alone")
+    return make_lenses(pipeline, flags.recipe(), flags.output_dir, overwrite=flags.overwrite)
+
+
+def validate(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """Lenses ─▶ cuts ─▶ shards."""
+    flags = declared.Validate.from_keywords(keywords)
+    folder = flags.output_dir or f"{flags.dataset}_validated"
+    read = ReadDataset(flags.dataset, kind="lens", examples_per_shard=flags.examples_per_shard, resume=folder)
+    select = FilterLenses(**flags.values_for(Cuts), keep_rejections=True)
+    write = _write(flags, folder, replace(read.plan, sidecars=_shard_sizes))
+    return pipeline | f"Validate to {folder}" >> (read | select | write)
+
+
+def split(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """Any records ─▶ a global shuffle ─▶ the shards of a training set and of a holdout set."""
+    flags = declared.Split.from_keywords(keywords)
+    dataset = Dataset.open(flags.dataset)
+    holdout = flags.holdout_name or ("test" if _first_kind(dataset) == "galaxy" else "val")
+    if holdout == "train":
+        raise SettingsError("--holdout_name: the holdout cannot be called train")
+    flags = flags.model_copy(update={"compression_type": flags.compression_type or dataset.compression()})
+    shares = {"train": flags.train_split, holdout: float(1 - Decimal(str(flags.train_split)))}
+    folders = flags.output_dir or {name: f"{flags.dataset}_{name}" for name in shares}
+    read = ReadDataset(flags.dataset, parse=False)
+    shuffle = ShuffleSplit(**flags.values_for(stages.ShuffleSplitSettings), splits=shares, resume=folders)
+    return pipeline | f"Split to {folders}" >> (read | shuffle | _write(flags, folders, shuffle.plan))
+
+
+def _write(flags: StageFlags, destination: Destination, plan: Plan) -> WriteDataset:
+    """The sink of a stage, whose manifest has the flags as its settings."""
+    return WriteDataset(
+        destination,
+        plan=replace(plan, settings=flags.recorded()),
+        compression_type=flags.compression_type,
+        overwrite=flags.overwrite,
+        repair=flags.repair,
+    )
+
+
+def _try_model(sampler: Sampler, flags: vae.DecodeFlags) -> None:
+    """Shows a bad model before a cluster starts, or `overwrite` removes anything."""
+    if flags.overwrite or not storage.exists(storage.join(flags.output_dir, MANIFEST)):
+        sampler.sample(1)
+
+
+def _read_maps(flags: declared.MapFlags) -> ReadKappaMaps:
+    settings = flags.values_for(stages.ReadKappaMapsSettings)
+    return ReadKappaMaps(**settings, count=flags.len_dataset, resume=flags.output_dir)
+
+
+def _augment_maps(flags: declared.MapFlags, shift: bool, rescale: bool) -> AugmentKappa:
+    settings = flags.values_for(stages.AugmentKappaSettings) | {"mirror": False}
+    if not shift:
+        settings["max_shift"] = 0
+    if rescale:
+        field = min(file.fov * (1 - 2 * flags.crop / file.pixels) for file in MapProducer(flags).files)
+        low, high = flags.min_theta_e or 0.1 * field, flags.max_theta_e or 0.45 * field
+        if field <= 0:
+            raise SettingsError(f"--crop: {flags.crop} pixels from each side leaves nothing of a map")
+        if low > high:
+            raise SettingsError(f"--min_theta_e ({low:g}) is above --max_theta_e ({high:g})")
+        settings["theta_e"] = {"uniform": (low, high)}
+    return AugmentKappa(**settings)
+
+
+def _shard_sizes(manifest: Manifest) -> dict[str, bytes]:
+    lines = (f"{int(shard.name.split('-')[1])} {shard.count}\n" for shard in manifest.shards)
+    return {"shard_size.txt": "".join(lines).encode()}
+
+
+def _first_kind(dataset: Dataset) -> str:
+    finder = LayoutFinder()
+    for record in (record for file in dataset.files for record in file.elements(None)):
+        finder.add(record)
+        break
+    return finder.layout.kind
