@@ -156,7 +156,7 @@ def lens_pair(
     kappa_fov: float | None = None,
     **keys: Any,
 ) -> Record:
-    """Lenses a galaxy with a convergence map. Both are used as they are given: never turned or rescaled.
+    """Lenses a galaxy with a convergence map. Both are used as they are given: never rotated or rescaled.
 
     `galaxy` is a `Galaxy` or a square array. `kappa_map` is a `KappaMap`, or a square array whose side is
     `kappa_fov` arcseconds. `observation` or `survey`, and `cosmology`, are as in a recipe. With `survey`

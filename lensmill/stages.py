@@ -43,7 +43,7 @@ class ReadKappaMapsSettings(Sharded, MapFiles):
 
 
 class AugmentKappaSettings(Seeded, Redshifts, KappaAugmentation):
-    rotate: bool = Field(True, description="Turn each map at random.")
+    rotate: bool = Field(True, description="Rotate each map at random.")
     mirror: bool = Field(True, description="Mirror half of the maps.")
     kappa_fov: KappaFov = None
 
@@ -59,7 +59,7 @@ class FilterLensesSettings(Selection):
 
 class ReadDatasetSettings(Settings):
     examples_per_shard: ShardSize | None = Field(
-        None, description="Of the plan; a shard for each file if unset."
+        None, description="Records in each shard of the plan; a shard for each file if unset."
     )
     count: Count | None = Field(
         None, description="Take this many records, spread evenly; each once if unset."

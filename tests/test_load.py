@@ -13,9 +13,9 @@ import tensorflow as tf
 from PIL import Image
 
 import transforms
-from lensmill import Galaxy, LensmillError, load, read_dataset, write_examples
+from lensmill import Galaxy, LensmillError, Simulator, load, read_dataset, write_examples
 from tests import samples
-from tests.support import lens, pipeline, write_records
+from tests.support import TINY, lens, pipeline, write_records
 
 
 @pytest.fixture(scope="module")
@@ -316,3 +316,22 @@ def test_short_and_full_galaxies_in_one_folder(data, tmp_path):
         (tmp_path / f"{name}.tfrecords").symlink_to(next((data / "censai" / name).glob("*.tfrecords")))
     for loader in (load.numpy_records, load.tf_dataset):
         assert {tuple(each["image"].shape) for each in loader(tmp_path)} == {(128, 128), (158, 158)}
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_torch_workers_share_a_simulator(monkeypatch, workers):
+    """Against a fake of PyTorch's two names."""
+    info = types.SimpleNamespace(num_workers=workers)
+    fake = types.SimpleNamespace(IterableDataset=object, get_worker_info=lambda: info)
+    monkeypatch.setitem(sys.modules, "torch.utils.data", fake)
+    spec = importlib.util.find_spec("lensmill.load.for_torch")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    monkeypatch.setitem(sys.modules, spec.name, module)
+    simulator, found = Simulator(TINY, split="val"), {}
+    for host in range(2):
+        dataset = load.torch_dataset(simulator, shuffle=4, seed=1, host=host, num_hosts=2)
+        for info.id in range(workers):
+            for example in dataset:
+                assert found.setdefault(int(example["example id"]), example) is example
+    assert sorted(found) == list(range(len(simulator)))
+    assert np.array_equal(found[2]["lens"].squeeze(), simulator[2].lens)

@@ -11,9 +11,8 @@ from transforms.convert import (
     ConvertPyramid,
 )
 from transforms.decode import DecodeGalaxies, DecodeKappa
-from transforms.galaxies import AugmentGalaxies, DrawGalaxies
-from transforms.kappa import AugmentKappa, ComputeDeflections, ReadKappaMaps
 from transforms.lenses import FilterLenses, LensPairs, SimulateLenses
+from transforms.parents import AugmentGalaxies, AugmentKappa, ComputeDeflections, DrawGalaxies, ReadKappaMaps
 from transforms.pools import PreparePools
 from transforms.read import EncodeRecords, ParseRecords, ReadDataset
 from transforms.shuffle import ShuffleSplit

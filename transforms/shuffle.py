@@ -11,8 +11,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.transforms.window import GlobalWindows
 
 from lensmill import RawRecord, Rejection, storage
-from lensmill.datasets.assignment import SplitAssignment
-from lensmill.datasets.groups import group_by_feature
+from lensmill.datasets.assignment import SplitAssignment, group_by_feature
 from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shuffle import (

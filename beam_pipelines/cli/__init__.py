@@ -63,7 +63,7 @@ COMMANDS = {
     "convert hdf5": Command("rows of HDF5 datasets to records", "convert.Hdf5", "pipelines.hdf5"),
     "convert npz": Command("rows of arrays to shuffled batches", "convert.Npz", "pipelines.npz"),
     "convert dataset": Command(
-        "a dataset class to its folds' records", "convert.Dataset", "pipelines.dataset"
+        "a dataset class to its folds' records", "convert.DatasetClass", "pipelines.dataset"
     ),
 }
 

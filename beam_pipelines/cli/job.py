@@ -81,7 +81,7 @@ def summarise(output: Output, engine: Engine) -> None:
 
 
 def say_rejections(heading: str, manifests: Sequence[Manifest]) -> None:
-    """Prints how many candidates were turned down, by reason, if any were."""
+    """Prints how many candidates were rejected, by reason, if any were."""
     rejected = sum((Counter(manifest.rejected) for manifest in manifests), Counter[str]())
     if rejected:
         candidates = rejected.total() + sum(manifest.count for manifest in manifests)

@@ -24,5 +24,5 @@ class Npz(JobFlags, settings.NpzSettings):
     """Shuffles the rows of all arrays jointly, across files, and writes them in whole batches."""
 
 
-class Dataset(JobFlags, settings.DatasetSettings):
+class DatasetClass(JobFlags, settings.DatasetSettings):
     """Writes the folds of a dataset class, preprocessed, with each fold's statistics."""

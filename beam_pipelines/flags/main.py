@@ -29,8 +29,10 @@ class Run(LensFlags):
         description=f"A YAML file, or a built-in recipe: {_BUILT_IN}."
     )
     count: Count | None = Field(None, description="Lenses in all splits together, in place of the recipe's.")
-    seed: Seed | None = Field(None, description="In place of the recipe's.")
-    examples_per_shard: ShardSize | None = Field(None, description="In place of the recipe's.")
+    seed: Seed | None = Field(None, description="The seed, in place of the recipe's.")
+    examples_per_shard: ShardSize | None = Field(
+        None, description="Lenses in each shard, in place of the recipe's."
+    )
 
 
 class Verify(Flags):

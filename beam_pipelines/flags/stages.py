@@ -25,7 +25,7 @@ class DrawGalaxies(OutputFlags, DrawGalaxiesSettings):
 
 
 class AugmentGalaxies(OutputFlags, GalaxyAugmentation):
-    """Scales each stamp to [0, 1], turns it by a random quarter turn, shifts it and crops it."""
+    """Scales each stamp to [0, 1], rotates it by a random multiple of 90°, shifts it and crops it."""
 
     cosmos_dir: Location = Field(description="A dataset of galaxies.")
     compression_type: Compression = "NONE"
@@ -35,13 +35,17 @@ class MapFlags(OutputFlags, Redshifts, KappaGeometry, MapFiles):
     """The flags for reading and augmenting maps."""
 
     len_dataset: Count | None = Field(None, description="Records to write; one for each input if unset.")
-    rotate: bool = Field(False, description="Turn each map at random.")
-    min_theta_e: Positive | None = Field(None, description="In arcseconds; 0.1 of the field if unset.")
-    max_theta_e: Positive | None = Field(None, description="In arcseconds; 0.45 of the field if unset.")
+    rotate: bool = Field(False, description="Rotate each map at random.")
+    min_theta_e: Positive | None = Field(
+        None, description="Least Einstein radius, in arcseconds; 0.1 of the field if unset."
+    )
+    max_theta_e: Positive | None = Field(
+        None, description="Greatest Einstein radius, in arcseconds; 0.45 of the field if unset."
+    )
 
 
 class PrepareKappa(MapFlags):
-    """Turns, shifts and crops maps, and scales each to an Einstein radius drawn uniformly."""
+    """Rotates, shifts and crops maps, and scales each to an Einstein radius drawn uniformly."""
 
     path: Annotated[Location, Called(("kappa_dir",))] = Field(description="A folder, file or glob of maps.")
     compression_type: Compression = "NONE"
@@ -151,4 +155,6 @@ class Split(StageFlags):
     holdout_name: str | None = Field(None, description="val, or test for galaxies, if unset.")
     group_by: str | None = Field(None, description="Records that share this feature's value stay together.")
     examples_per_shard: ShardSize = 10000
-    compression_type: Compression | None = Field(None, description="As the input's if unset.")  # type: ignore[assignment]
+    compression_type: Compression | None = Field(
+        None, description="The shards' compression; the input's if unset."
+    )  # type: ignore[assignment]

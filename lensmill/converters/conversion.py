@@ -265,7 +265,7 @@ def _are_notes(path: str) -> bool:
 
 
 class _Segments(Output):
-    """Where segments go. They belong to the same claim as the files."""
+    """Where segments go. They belong to the same job as the files."""
 
     def shard_path(self, split: str, shard: int, shards: int) -> str:
         return storage.join(self.folders[split], f"{shard:06d}")

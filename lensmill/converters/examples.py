@@ -58,7 +58,7 @@ def write_examples(
 
 
 def _write(output: Output, elements: Iterable[Element], overwrite: bool) -> None:
-    """The folder is claimed only when all is in drafts, since the elements may come from what it holds."""
+    """The folder is taken only when all is in drafts, since the elements may come from what it holds."""
     shards = len(output.plan.file_names)
     _allow_open_files(shards + 256)
     with contextlib.ExitStack() as drafts:

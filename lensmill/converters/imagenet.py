@@ -45,7 +45,7 @@ class _BoxRows:
         ):
             self._rows[plain_path(row.cells["filename"]).lstrip("/")].append(row)
 
-    def claim(self, image: str) -> list[TableRow]:
+    def take(self, image: str) -> list[TableRow]:
         """An image's rows, which must fit no other."""
         found, end = [], cleaned(image) if self._rows else ""
         while end := end.partition("/")[2]:
@@ -155,7 +155,7 @@ class ImagenetConverter(ItemConverter[ImagenetSettings]):
                     self.left_out["files_that_are_not_images"] += 1
                     continue
                 entries.append(entry)
-                rows = boxes.claim(entry.path)
+                rows = boxes.take(entry.path)
                 try:
                     own = tuple(Box.of(row, in_pixels=False) for row in rows)
                     images.append(Labelled(entry.path, place, own, StatedSize.all_of(rows)))

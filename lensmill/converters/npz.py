@@ -1,11 +1,16 @@
 """KataGo's shuffle: the newest rows of some arrays, shuffled jointly and written in whole batches."""
 
+import contextlib
 import json
 import re
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice, pairwise
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import google_crc32c
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -26,14 +31,14 @@ from lensmill.converters.rows import (
     rows_in,
 )
 from lensmill.converters.settings import Column, ListType, NpzSettings
-from lensmill.converters.zipped import write_npz
-from lensmill.datasets.manifest import ArrayLayout
-from lensmill.datasets.output import Output
+from lensmill.datasets.manifest import ArrayLayout, Shard
+from lensmill.datasets.output import Output, Receipt
+from lensmill.datasets.output_folder import is_still_ours
 from lensmill.datasets.plan import UNSPLIT, check_shard_size
 from lensmill.datasets.shards import ShardId, write_shard
 from lensmill.datasets.shuffle import Shuffle
 from lensmill.datasets.splits import even_ranges
-from lensmill.errors import InputError, OutputError, SettingsError
+from lensmill.errors import InputError, JobError, OutputError, SettingsError
 from lensmill.records.slots import RawRecord, Slot
 
 _BOARD = "binaryInputNCHWPacked"
@@ -245,3 +250,45 @@ def _is_katago(path: str) -> bool:
             return _BOARD in stacks
     except InputError:
         return False
+
+
+def write_npz(
+    output: Output, shard: ShardId, count: int, pieces: Iterable[Mapping[str, NDArray[Any]]]
+) -> None:
+    """Writes `count` rows, which come a few at a time. Each array waits its turn in a temporary file."""
+    with contextlib.ExitStack() as resources:
+        file = resources.enter_context(storage.PendingFile(output.shard_path(*shard)))
+        draft, crc32c = file.rewound(), 0
+        try:
+            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                for name, spool in _spooled(pieces, count, resources).items():
+                    spool.seek(0)
+                    with archive.open(f"{name or 'array'}.npy", "w", force_zip64=True) as member:
+                        shutil.copyfileobj(spool, member, 2**20)
+        except OSError as error:
+            raise JobError(f"{file.path}: cannot be written: {error.strerror or error}") from None
+        draft.seek(0)
+        while block := draft.read(2**20):
+            crc32c = google_crc32c.extend(crc32c, block)
+        file.size = draft.tell()
+        if is_still_ours(output):
+            file.commit()
+            written = Shard(name=storage.name_of(file.path), count=count, bytes=file.size, crc32c=crc32c)
+            receipt = Receipt(split=shard.split, number=shard.shard, shard=written, slots=count)
+            receipt.write(output.receipt_path(shard.split, shard.shard))
+
+
+def _spooled(
+    pieces: Iterable[Mapping[str, NDArray[Any]]], count: int, resources: contextlib.ExitStack
+) -> dict[str, IO[bytes]]:
+    spools: dict[str, IO[bytes]] = {}
+    for piece in pieces:
+        for name, values in piece.items():
+            if name not in spools:
+                spools[name] = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                header = np.lib.format.header_data_from_array_1_0(values)
+                np.lib.format.write_array_header_1_0(
+                    spools[name], {**header, "shape": (count, *values.shape[1:])}
+                )
+            spools[name].write(values.tobytes())
+    return spools

@@ -20,7 +20,7 @@ def has_grown(plan: Plan, earlier: Provenance) -> bool:
 
 
 def is_whole(output: Output) -> bool:
-    """Whether a claim would find every split finished and sound."""
+    """Whether `prepare_output` would find every split finished and sound."""
     manifests = (Manifest.read_if_sound(output.manifest_path(split)) for split in output.folders)
     return all(
         each and not output.plan.conflicts(each) and _can_stay(output, each, False) for each in manifests

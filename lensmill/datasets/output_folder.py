@@ -78,14 +78,14 @@ def _write_job_file(output: Output) -> None:
 
 
 def is_still_ours(output: Output) -> bool:
-    """Whether the job may write. False once a twin of it has finished; an error if another took over."""
+    """Whether the job may write. False once an identical job has finished; an error if another took over."""
     holder = Provenance.read(output.job_file)
     if holder is None and output.is_complete():
         return False
     if holder is None or (differences := holder.differences(output.plan.provenance())):
         detail = f" ({differences[0]})" if holder else ""
         raise OutputError(
-            f"{output.root} is not claimed for this job{detail}: another run took it over, or this worker "
+            f"{output.root} is not held by this job{detail}: another run took it over, or this worker "
             "has other libraries than the driver or cannot see the folder"
         )
     return True

@@ -1,6 +1,6 @@
 """Writing a dataset without a plan. Each bundle leaves a part in the scratch folder.
 
-Only when all are there is the folder claimed, so that a job which fails, or reads the dataset that it
+Only when all are there is the folder taken, so that a job which fails, or reads the dataset that it
 replaces, loses nothing. Then each part becomes a shard.
 """
 

@@ -22,7 +22,7 @@ _STORED = "@stored"
 
 
 @dataclass(frozen=True, eq=False)
-class Decoder:
+class RecordDecoder:
     """Gives every feature of a record: as `layout` has it where that fits, else as the record holds it."""
 
     layout: Layout
@@ -68,7 +68,7 @@ class Decoder:
 
 
 @lru_cache(maxsize=256)
-def _fields_for(decoder: Decoder, form: Form) -> dict[str, Field]:
+def _fields_for(decoder: RecordDecoder, form: Form) -> dict[str, Field]:
     """The fields of one record. Those that the decoder knows keep their names."""
     own, known = layout_of(form), decoder.layout.features
     features = {key: _in_context(each, known.get(key)) for key, each in own.features.items()}

@@ -14,7 +14,7 @@ from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST
 from lensmill.errors import JobError, OutputError
 from lensmill.load.export_fits import require_fit, write_fits
-from lensmill.load.export_hdf5 import Column, columns_of, write_group
+from lensmill.load.export_hdf5 import ExportedArray, columns_of, write_group
 from lensmill.load.stored import OpenDataset
 
 _BLOCK_BYTES = 16 * 2**20
@@ -118,7 +118,10 @@ def _unwritable(output: str, error: OSError, is_temporary: bool) -> JobError:
 
 
 def _write_tree(
-    tree: h5py.File, draft: _Draft, parts: Mapping[str, OpenDataset], columns: Mapping[str, list[Column]]
+    tree: h5py.File,
+    draft: _Draft,
+    parts: Mapping[str, OpenDataset],
+    columns: Mapping[str, list[ExportedArray]],
 ) -> int:
     records = 0
     for name, stored in parts.items():
@@ -129,7 +132,7 @@ def _write_tree(
 
 
 def _through_hdf5(
-    draft: str, parts: Mapping[str, OpenDataset], columns: Mapping[str, list[Column]], output: str
+    draft: str, parts: Mapping[str, OpenDataset], columns: Mapping[str, list[ExportedArray]], output: str
 ) -> int:
     """FITS keeps each array in one piece, so the records are first gathered in a temporary file."""
     try:

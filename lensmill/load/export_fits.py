@@ -9,7 +9,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 from lensmill.errors import InputError
-from lensmill.load.export_hdf5 import Column
+from lensmill.load.export_hdf5 import ExportedArray
 from lensmill.load.fields import TEXT
 
 _FITS_TYPES = ("u1", "i2", "i4", "i8", "f4", "f8")
@@ -17,7 +17,7 @@ _MOST_COLUMNS, _LONGEST_NAME = 999, 68
 _REMEDY = "export to .h5, or choose features"
 
 
-def require_fit(columns: Sequence[Column]) -> None:
+def require_fit(columns: Sequence[ExportedArray]) -> None:
     """Raises if FITS cannot hold the columns of one part."""
     for column in (column for column in columns if not column.is_regular):
         raise InputError(f"{column.feature!r} differs between records, which FITS cannot hold; {_REMEDY}")

@@ -18,7 +18,7 @@ _SHAPE, _LENGTHS, _PRESENT = ".shape", ".lengths", ".present"
 _REWRITTEN_ROWS = 4096
 
 
-class Column(NamedTuple):
+class ExportedArray(NamedTuple):
     """A feature, and the name of its array."""
 
     feature: str
@@ -46,7 +46,7 @@ class Column(NamedTuple):
         return names
 
 
-def columns_of(parts: Mapping[str, OpenDataset], for_fits: bool) -> dict[str, list[Column]]:
+def columns_of(parts: Mapping[str, OpenDataset], for_fits: bool) -> dict[str, list[ExportedArray]]:
     """Each part's column for each of its features. A feature has the same name in every part.
 
     Where two would share a name, one gets `~2`. FITS ignores letter case.
@@ -54,18 +54,20 @@ def columns_of(parts: Mapping[str, OpenDataset], for_fits: bool) -> dict[str, li
     fold = (lambda name: name.upper().rstrip()) if for_fits else str
     fields = {part: uniform_fields(stored) for part, stored in parts.items()}
     features = {feature for each in fields.values() for feature in each}
-    columns: dict[str, list[Column]] = {part: [] for part in parts}
+    columns: dict[str, list[ExportedArray]] = {part: [] for part in parts}
     taken = {"", "."}
     for feature in sorted(features, key=lambda each: (each != _usual_name(each), each)):
         usual = _usual_name(feature)
         held = {part: each[feature] for part, each in fields.items() if feature in each}
         reserved = {"TABLE"} if for_fits and any(field.shape for field in held.values()) else set()
         for name in chain([usual], (f"{usual}~{number}" for number in count(2))):
-            names = {fold(each) for field in held.values() for each in Column(feature, name, field).names}
+            names = {
+                fold(each) for field in held.values() for each in ExportedArray(feature, name, field).names
+            }
             if names.isdisjoint(taken) and names.isdisjoint(reserved):
                 break
         for part, field in held.items():
-            columns[part].append(Column(feature, name, field))
+            columns[part].append(ExportedArray(feature, name, field))
         taken |= names
     return columns
 
@@ -75,7 +77,7 @@ def _usual_name(feature: str) -> str:
 
 
 def write_group(
-    group: h5py.Group, stored: OpenDataset, columns: Sequence[Column], block_bytes: int
+    group: h5py.Group, stored: OpenDataset, columns: Sequence[ExportedArray], block_bytes: int
 ) -> Iterator[int]:
     """Writes the records a block at a time, and yields how many were in each."""
     if manifest := stored.manifest:
@@ -92,7 +94,9 @@ def write_group(
             group[column.name].attrs["unit"] = feature.unit
 
 
-def _blocks(stored: OpenDataset, columns: Sequence[Column], block_bytes: int) -> Iterator[list[Example]]:
+def _blocks(
+    stored: OpenDataset, columns: Sequence[ExportedArray], block_bytes: int
+) -> Iterator[list[Example]]:
     fields = {column.feature: column.field for column in columns}
     block, size = [], 0
     for example in (
@@ -113,7 +117,7 @@ def _size_of(value: Any) -> int:
     return 200 + value.nbytes + (sum(map(len, value.flat)) if value.dtype == object else 0)
 
 
-def _append_column(group: h5py.Group, column: Column, values: Sequence[Any]) -> None:
+def _append_column(group: h5py.Group, column: ExportedArray, values: Sequence[Any]) -> None:
     """A value that is missing is None. What varies in size is flat, beside its shapes."""
     name, field = column.name, column.field
     if field.optional:

@@ -9,7 +9,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.reader import DataFile
-from lensmill.load.decoder import Decoder
+from lensmill.load.decoder import RecordDecoder
 from lensmill.load.fields import TEXT, Field
 from lensmill.load.layouts import is_complete, scanned
 from lensmill.load.stored import OpenDataset
@@ -24,7 +24,7 @@ class BatchDecoder:
 
     layout: Layout
     fields: dict[str, Field]
-    decoder: Decoder
+    decoder: RecordDecoder
 
     @classmethod
     def of(cls, manifest: Manifest, files: Sequence[DataFile]) -> Self:
@@ -33,7 +33,7 @@ class BatchDecoder:
         layout = layout if is_complete(layout) else scanned(files).layout
         described = {feature.name for feature in schema_of(layout).feature}
         others = tuple(key for key in layout.features if key not in described)
-        decoder = Decoder(layout, is_complete=True, decode_images=False, keys=others)
+        decoder = RecordDecoder(layout, is_complete=True, decode_images=False, keys=others)
         return cls(layout, uniform_fields(OpenDataset(files, decoder, manifest, is_pyramid=False)), decoder)
 
     @property

@@ -23,7 +23,9 @@ class GanOptions(Settings):
 
     batch_size: Count = Field(description="Every batch is full.")
     training: bool = Field(True, description="Use the training split, and augment Inception's images.")
-    split: str | None = Field(None, description="In place of the split that `training` chooses.")
+    split: str | None = Field(
+        None, description="The split to read, in place of the one that `training` chooses."
+    )
     image_size: Pixels | None = Field(None, description="The side: a pyramid's level, or what to resize to.")
     num_labels: Count | None = Field(None, description="Width of the labels; the dataset's own if unset.")
     first_label: Natural | None = Field(

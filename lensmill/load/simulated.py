@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lensmill.errors import SettingsError
-from lensmill.load.decoder import Decoder, Example
+from lensmill.load.decoder import Example, RecordDecoder
 from lensmill.load.options import LoaderOptions
 from lensmill.records.layout import LayoutFinder
 from lensmill.settings import suggestion
@@ -38,13 +38,13 @@ class Simulated:
         for name in varying_features(simulator):
             features[name] = features[name].model_copy(update={"shape": (None, None)})
         layout = first.layout.model_copy(update={"features": features})
-        self.decoder = Decoder(layout, is_complete=True)
+        self.decoder = RecordDecoder(layout, is_complete=True)
         for name in set(reading.features or ()) - self.decoder.fields.keys():
             raise SettingsError(
                 f"features: the records have no {name!r}; {suggestion(name, self.decoder.fields)}"
             )
         if reading.features:
-            self.decoder = Decoder(layout, is_complete=True, keys=tuple(reading.features))
+            self.decoder = RecordDecoder(layout, is_complete=True, keys=tuple(reading.features))
 
     def examples(self, rng: np.random.Generator, worker: int = 0, workers: int = 1) -> Iterator[Example]:
         """One worker's part of a pass. Hosts, and the workers of each, are dealt the examples in turn."""

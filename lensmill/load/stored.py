@@ -14,7 +14,7 @@ from lensmill.array_files.stacks import choose, open_arrays
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.reader import DataFile
 from lensmill.errors import InputError, SettingsError
-from lensmill.load.decoder import Decoder
+from lensmill.load.decoder import RecordDecoder
 from lensmill.load.fields import Field
 from lensmill.load.finding import files_of_split, has_splits
 from lensmill.load.layouts import known_layout, listed_layout, scanned
@@ -41,7 +41,7 @@ class OpenDataset:
     """The files of one split or level, and the features that were asked for."""
 
     files: Sequence[DataFile]
-    decoder: Decoder
+    decoder: RecordDecoder
     manifest: Manifest | None
     is_pyramid: bool
     labels: NDArray[Any] | None = field(default=None, repr=False)
@@ -124,14 +124,14 @@ class OpenDataset:
         ]
 
 
-def _decoder(files: Sequence[DataFile], manifest: Manifest | None, decode_images: bool) -> Decoder:
+def _decoder(files: Sequence[DataFile], manifest: Manifest | None, decode_images: bool) -> RecordDecoder:
     """By the manifest's word if that tells all, else with a sample to add to it."""
     arrays = manifest.arrays if manifest else {}
     if listed := listed_layout(manifest, files[0]):
-        return Decoder(listed, True, arrays, decode_images)
+        return RecordDecoder(listed, True, arrays, decode_images)
     sample = scanned(files[:: -(-len(files) // _SAMPLED_FILES)], _SAMPLED_RECORDS)
     layout = known_layout(manifest, files[0]).widened(sample.layout) if manifest else sample.layout
-    return Decoder(layout, False, arrays, decode_images, sound_kinds=sample.sound_kinds)
+    return RecordDecoder(layout, False, arrays, decode_images, sound_kinds=sample.sound_kinds)
 
 
 def _occupied(files: Sequence[DataFile]) -> list[DataFile]:

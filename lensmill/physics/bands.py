@@ -12,14 +12,14 @@ class GaussianPsf(Settings):
     """A Gaussian."""
 
     kind: Literal["gaussian"]
-    fwhm: DrawnPositive = Field(description="In arcseconds. A drawn one is rounded to steps of 1%.")
+    fwhm: DrawnPositive = Field(description="The FWHM, in arcseconds. A drawn one is rounded to steps of 1%.")
 
 
 class MoffatPsf(Settings):
     """A Moffat profile, as the atmosphere gives."""
 
     kind: Literal["moffat"]
-    fwhm: DrawnPositive = Field(description="In arcseconds. A drawn one is rounded to steps of 1%.")
+    fwhm: DrawnPositive = Field(description="The FWHM, in arcseconds. A drawn one is rounded to steps of 1%.")
     beta: float = Field(
         3.5, gt=1, le=100, description="The Moffat index β. Smaller values give broader wings."
     )
@@ -29,10 +29,14 @@ class OpticalPsf(Settings):
     """GalSim's diffraction pattern of a telescope, averaged over the band."""
 
     kind: Literal["optical"]
-    diameter: Positive = Field(description="Of the primary mirror, in metres.")
-    obscuration: float = Field(0, ge=0, lt=1, description="The secondary's share of that diameter.")
-    struts: int = Field(0, ge=0, le=12, description="How many hold the secondary.")
-    strut_thickness: float = Field(0.02, gt=0, lt=0.5, description="As a share of the diameter.")
+    diameter: Positive = Field(description="Diameter of the primary mirror, in metres.")
+    obscuration: float = Field(
+        0, ge=0, lt=1, description="The secondary mirror's diameter over the primary's."
+    )
+    struts: int = Field(0, ge=0, le=12, description="Number of struts that hold the secondary mirror.")
+    strut_thickness: float = Field(
+        0.02, gt=0, lt=0.5, description="A strut's thickness over the primary's diameter."
+    )
     aberrations: list[Annotated[float, Field(ge=-2, le=2)]] = Field(
         [], max_length=33, description="Zernike terms from defocus on, in Noll's order, in micrometres."
     )
@@ -58,20 +62,20 @@ Psf = GaussianPsf | MoffatPsf | OpticalPsf | ImagePsf
 class Band(Settings):
     """One filter of a survey, and how it is exposed."""
 
-    name: str = Field(min_length=1, max_length=40, description="As records and `colours` call it.")
+    name: str = Field(min_length=1, max_length=40, description="The band's name in records and in `colours`.")
     wavelengths: tuple[Positive, Positive] = Field(description="The filter's edges, in nanometres.")
     zero_point: float = Field(ge=0, le=50, description="The AB magnitude that gives one electron a second.")
-    sky: Drawn = Field(description="In AB magnitudes a square arcsecond.")
+    sky: Drawn = Field(description="The sky's brightness, in AB magnitudes a square arcsecond.")
     exposure: float = Field(ge=1e-3, le=1e8, description="Seconds in each exposure.")
-    exposures: Count = Field(1, description="How many are added up.")
+    exposures: Count = Field(1, description="Number of exposures that are added up.")
     read_noise: float = Field(
         0, ge=0, le=1e6, description="Electrons in a detector's pixel, for each exposure."
     )
     dark_current: float = Field(0, ge=0, le=1e6, description="Electrons a second in a detector's pixel.")
     detector_pixel_scale: Positive | None = Field(
-        None, description="In arcseconds, where images are resampled to another `pixel_scale`."
+        None, description="Side of a detector's pixel in arcseconds, if it is not `pixel_scale`."
     )
-    psf: Annotated[Psf, Field(discriminator="kind")] = Field(description="See below.")
+    psf: Annotated[Psf, Field(discriminator="kind")] = Field(description="The point-spread function.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

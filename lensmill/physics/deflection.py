@@ -29,7 +29,7 @@ def _kernel(size: int) -> Kernel:
 
 
 def reoriented(alpha: Image, orientation: Orientation, factor: float) -> Image:
-    """The deflection of a map after it is turned and multiplied by `factor`, given that of the map."""
+    """The deflection of a map after it is rotated and multiplied by `factor`, given that of the map."""
     x, y = alpha[::-1] if orientation.transpose else alpha
     result = np.empty_like(alpha)
     scale_into(result[0], orientation.apply(x), -factor if orientation.flip_x else factor)
@@ -64,10 +64,10 @@ def resampled(kappa: Image, pixels: int, convention: Convention) -> Image:
 @lru_cache(maxsize=16)
 def _weights(old: int, new: int, convention: Convention) -> Image:
     """Row i holds the share of each old pixel in new pixel i, along one axis."""
-    cells = np.arange(old)
+    pixels = np.arange(old)
     if convention == "censai":
-        weights = 1 - np.abs(np.linspace(0, old - 1, new)[:, None] - cells)
+        weights = 1 - np.abs(np.linspace(0, old - 1, new)[:, None] - pixels)
     else:
         edges = np.linspace(0, old, new + 1)[:, None]
-        weights = (np.minimum(edges[1:], cells + 1) - np.maximum(edges[:-1], cells)) * new / old
+        weights = (np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)) * new / old
     return weights.clip(min=0).astype(np.float32)

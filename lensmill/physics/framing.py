@@ -1,4 +1,4 @@
-"""How a stamp or a map is turned, mirrored and cut before it is used."""
+"""How a stamp or a map is rotated, mirrored and cut before it is used."""
 
 from typing import NamedTuple
 

@@ -11,7 +11,7 @@ from lensmill.physics.grid import POINT_LIKE, SQUARED_RADII, Ellipse, Grid, look
 
 _LOG_RADII = np.log(SQUARED_RADII) / 2
 _CUSP_SUBPIXELS, _CUSP_SAMPLES = 4.5, 24
-"""Cells this near a Sérsic's centre are averaged over up to this many samples a side."""
+"""Subpixels this near a Sérsic's centre are averaged over up to this many samples a side."""
 _CORE = int(SQUARED_RADII.searchsorted((0.27 / _CUSP_SAMPLES) ** 2))
 """The entry of a table where a cusp has about its mean over one such sample."""
 _FAINTEST = 30

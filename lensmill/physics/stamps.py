@@ -1,4 +1,4 @@
-"""A galaxy's stamp as a source: cut free of its noise, then turned, scaled and drawn on subpixels."""
+"""A galaxy's stamp as a source: cut free of its noise, then rotated, scaled and drawn on subpixels."""
 
 import math
 from typing import NamedTuple
@@ -81,12 +81,21 @@ def drawn_on_subpixels(
 
 @compiled
 def _resample(
-    image: Image, centre: complex, stamp: Image, origin: complex, turn: complex, mirrored: bool, reach: float
+    image: Image,
+    centre: complex,
+    stamp: Image,
+    origin: complex,
+    rotation: complex,
+    mirrored: bool,
+    reach: float,
 ) -> None:
     """Each subpixel averages as many samples as it covers pixels of the stamp, so that nothing aliases."""
-    samples = min(math.ceil(abs(turn)), 256)
+    samples = min(math.ceil(abs(rotation)), 256)
     flip, total = -1.0 if mirrored else 1.0, 0.0
-    step, last = turn / samples, len(image) - 1  # The rim stays dark, so that interpolation keeps the flux.
+    step, last = (
+        rotation / samples,
+        len(image) - 1,
+    )  # The rim stays dark, so that interpolation keeps the flux.
     for row in range(max(int(centre.imag - reach), 1), min(int(centre.imag + reach) + 2, last)):
         for column in range(max(int(centre.real - reach), 1), min(int(centre.real + reach) + 2, last)):
             corner = complex(column, row) - centre + (0.5 / samples - 0.5) * (1 + 1j)
@@ -94,7 +103,7 @@ def _resample(
                 continue
             value = 0.0
             for down in range(samples):
-                start = corner * turn + 1j * down * step
+                start = corner * rotation + 1j * down * step
                 for across in range(samples):
                     place = start + across * step
                     value += bilinear(stamp, origin.real + place.real, origin.imag + flip * place.imag)

@@ -36,7 +36,8 @@ class Observation(Optics):
     """The grids, the seeing and the noise."""
 
     psf_fwhm: DrawnPositive = as_written(
-        {"normal": (0.08, 0.05), "min": 0.06, "max": 0.3}, description="Of the Gaussian PSF, in arcseconds."
+        {"normal": (0.08, 0.05), "min": 0.06, "max": 0.3},
+        description="FWHM of the Gaussian PSF, in arcseconds.",
     )
     noise_rms: DrawnNonNegative = as_written(
         {"normal": (0.01, 0.03), "min": 0.001, "max": 0.1},
@@ -62,7 +63,7 @@ class Selection(Cuts):
     """The cuts, and the image that they see."""
 
     image: Literal["observed", "noiseless"] = Field(
-        "observed", description="In the observed image, noise counts as signal and as edge flux."
+        "observed", description="The image that the cuts see. In the observed one, noise counts as signal."
     )
     min_area_magnification: NonNegative | None = Field(
         None, description="The unambiguous name of min_magnification, which in a survey compares fluxes."

@@ -168,7 +168,7 @@ class Recipe(Settings):
 
     @property
     def parent_shares(self) -> dict[str, float]:
-        """The splits that parents are dealt to."""
+        """The splits that parents are assigned to."""
         return self.shares if self.split_by == "parent" else {"": 1}
 
     @model_validator(mode="after")

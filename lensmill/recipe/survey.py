@@ -26,7 +26,7 @@ Magnitude = Annotated[Drawn, AfterValidator(within(5, 99))]
 FOREGROUNDS = ("alone", "neighbours", "spiral", "ring")
 LABEL_BLOCK = 1000
 """In each block of this many examples, and in a last shorter one, the share of negatives is exact."""
-_MAGNITUDE = "AB, in the reference band, before any lensing."
+_MAGNITUDE = "AB magnitude in the reference band, before any lensing."
 _SED = "Spectra to choose from, redshifted: elliptical, spiral, late_spiral, irregular, flat."
 
 
@@ -38,14 +38,14 @@ class LightSettings(Settings):
         None,
         ge=0.01,
         le=MAX_REDSHIFT,
-        description="If set, the magnitude holds here, and dims with distance.",
+        description="The redshift at which `magnitude` holds. If set, a galaxy dims with distance.",
     )
     sed: Templates
     colours: dict[str, Annotated[Drawn, AfterValidator(within(-20, 20))]] = Field(
-        {}, description="By band: magnitudes added to the spectrum's."
+        {}, description="Magnitudes to add to the spectrum's, by the band's name."
     )
     half_light_radius: DrawnPositive
-    radius_unit: Literal["kpc", "arcsec"] = Field("kpc", description="In kpc, the size follows the redshift.")
+    radius_unit: Literal["kpc", "arcsec"] = Field("kpc", description="The unit of `half_light_radius`.")
 
 
 class SourceLight(LightSettings):
@@ -53,9 +53,11 @@ class SourceLight(LightSettings):
 
     magnitude: Magnitude = as_written({"uniform": (23, 25.5)}, _MAGNITUDE)
     sed: Templates = Field(["late_spiral", "irregular"], description=_SED)
-    half_light_radius: DrawnPositive = as_written({"log_uniform": (0.8, 2.5)}, "The stamp is scaled to this.")
+    half_light_radius: DrawnPositive = as_written(
+        {"log_uniform": (0.8, 2.5)}, "The half-light radius that the source is scaled to."
+    )
     offset: DrawnNonNegative = as_written(
-        {"uniform": (0.03, 0.6)}, "From the caustics' centre, in Einstein radii."
+        {"uniform": (0.03, 0.6)}, "The source's distance from the caustics' centre, in Einstein radii."
     )
     pixels: int = Field(
         128, ge=8, le=2048, description="Side of the stored `source`, whose pixel is the supersampled one."
@@ -67,24 +69,32 @@ class LensLight(LightSettings):
 
     magnitude: Magnitude = as_written({"uniform": (19, 21)}, _MAGNITUDE)
     sed: Templates = Field(["elliptical"], description=_SED)
-    half_light_radius: DrawnPositive = as_written({"log_uniform": (3, 8)}, "Of the circle of equal area.")
-    sersic_index: Annotated[Drawn, AfterValidator(within(0.3, 8))] = as_written(
-        {"uniform": (2.5, 5)}, "4 is de Vaucouleurs's."
+    half_light_radius: DrawnPositive = as_written(
+        {"log_uniform": (3, 8)}, "Half-light radius of the circle of equal area."
     )
-    angle_offset: Drawn = as_written({"normal": (0, 10)}, "From the mass's major axis, in degrees.")
-    axis_ratio_offset: Drawn = as_written({"normal": (0, 0.07)}, "Added to the mass's, within 0.2 to 1.")
-    centre_offset: DrawnOffset = as_written({"uniform": (0, 0.03)}, "From the mass's centre, in arcseconds.")
+    sersic_index: Annotated[Drawn, AfterValidator(within(0.3, 8))] = as_written(
+        {"uniform": (2.5, 5)}, "The Sérsic index: 1 for a disk, 4 for de Vaucouleurs's profile."
+    )
+    angle_offset: Drawn = as_written(
+        {"normal": (0, 10)}, "Angle from the mass's major axis to the light's, in degrees."
+    )
+    axis_ratio_offset: Drawn = as_written(
+        {"normal": (0, 0.07)}, "The light's axis ratio less the mass's. The result stays from 0.2 to 1."
+    )
+    centre_offset: DrawnOffset = as_written(
+        {"uniform": (0, 0.03)}, "Distance from the mass's centre to the light's, in arcseconds."
+    )
 
 
 class FieldGalaxies(Settings):
     """Unlensed Sérsic galaxies, anywhere in the image."""
 
     density: float = Field(
-        70, ge=0, le=10_000, description="Per square arcminute, between the two magnitudes."
+        70, ge=0, le=10_000, description="Galaxies per square arcminute, from `brightest` to `faintest`."
     )
-    brightest: float = Field(20, ge=5, description="AB, in the reference band.")
-    faintest: float = Field(26, le=40, description="AB, in the reference band.")
-    slope: float = Field(0.33, gt=0, le=1, description="Their number grows by this many dex a magnitude.")
+    brightest: float = Field(20, ge=5, description="The least AB magnitude, in the reference band.")
+    faintest: float = Field(26, le=40, description="The greatest AB magnitude, in the reference band.")
+    slope: float = Field(0.33, gt=0, le=1, description="Slope of the galaxies' counts, in dex a magnitude.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -111,10 +121,10 @@ class Negatives(Settings):
     share: float = Field(0.5, ge=0, le=1, description="The negatives' share of each split, exactly.")
     alone: NonNegative = Field(2, description="Weight of a lens galaxy with nothing more.")
     neighbours: NonNegative = Field(
-        1, description="Weight of one with up to three unlensed galaxies close by."
+        1, description="Weight of a lens galaxy with up to three unlensed galaxies close by."
     )
-    spiral: NonNegative = Field(1, description="Weight of one with a disk and arms.")
-    ring: NonNegative = Field(1, description="Weight of one with a star-forming ring.")
+    spiral: NonNegative = Field(1, description="Weight of a lens galaxy with a disk and arms.")
+    ring: NonNegative = Field(1, description="Weight of a lens galaxy with a star-forming ring.")
     also_in_lenses: bool = Field(
         True, description="Lenses get contaminants as often, so that these tell nothing."
     )
@@ -136,7 +146,9 @@ class Survey(Settings):
     every_band: dict[str, Any] | None = Field(
         None, description="Keys of a band, for all bands.", exclude=True
     )
-    pixel_scale: float = Field(ge=1e-6, le=3600, description="In arcseconds. A preset has its own.")
+    pixel_scale: float = Field(
+        ge=1e-6, le=3600, description="Side of a pixel, in arcseconds. A preset has its own."
+    )
     pixels: int = Field(64, ge=8, description="Side of the image.")
     supersampling: int = Field(2, ge=1, le=16, description="Rays along each side of a pixel.")
     psf_pixels: int = Field(21, ge=1, description="Side of the PSF, which is odd.")
@@ -145,9 +157,9 @@ class Survey(Settings):
     )
     z_lens: Redshift = as_written(0.5, "Redshift of the lens.")
     z_source: Redshift = as_written(1.5, "Redshift of the source. A draw in front of the lens is rejected.")
-    lens_offset: DrawnOffset = as_written(0, "From the image's centre, in arcseconds.")
+    lens_offset: DrawnOffset = as_written(0, "The lens's distance from the image's centre, in arcseconds.")
     shear: Annotated[Drawn, AfterValidator(within(0, 0.9))] = as_written(
-        {"uniform": (0, 0.08)}, "External, in any direction."
+        {"uniform": (0, 0.08)}, "Strength of the external shear, whose direction is random."
     )
     subhalos: Subhalos | None = Field(None, description="Dark substructure; {} for the defaults.")
     source: SourceLight = as_written({}, "The lensed galaxy.")
@@ -161,7 +173,8 @@ class Survey(Settings):
         [], description="Further arrays for each record: any of kappa, source, arcs, mask."
     )
     variance: Literal["expected", "observed"] = Field(
-        "expected", description="From the noiseless scene, which it gives away; or from the noisy one."
+        "expected",
+        description="Compute the variance from the noiseless scene, which it gives away, or from the noisy one.",
     )
     arc_flux: float = Field(
         1, ge=0, le=1e6, description="Multiplies the arcs after the cuts. 0 tests for other cues."
@@ -219,7 +232,9 @@ class SurveyCuts(Settings):
         None, description="Reject lenses whose arcs have less than this many times the source's flux."
     )
     min_magnification: NonNegative = Field(0, description="Another name for min_flux_magnification.")
-    min_signal_to_noise: NonNegative = Field(0, description="√Σ arcs² / variance, over all pixels and bands.")
+    min_signal_to_noise: NonNegative = Field(
+        0, description="Reject lenses whose √Σ arcs² / variance, over all pixels and bands, is less."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -96,9 +96,9 @@ class Record:
         return self._twin(_parsed_from=None)
 
     def _twin(self, **changes: Any) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), **changes)
-        return twin
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
 
     def arrays(self) -> dict[str, Image]:
         """The arrays that the record holds, by key."""

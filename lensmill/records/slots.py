@@ -22,7 +22,7 @@ class Slot(NamedTuple):
     number: int
     """Tells the element from all others of its split. It seeds the element's random draws."""
     rejected: tuple[tuple[str, int], ...] = ()
-    """Candidates that were turned down on the way to this element, by reason."""
+    """Candidates that were rejected on the way to this element, by reason."""
     truth: Truth | None = None
     """The element's row of `truth.parquet`."""
 

@@ -25,9 +25,9 @@ class SurveyImage(Record):
     marks = frozenset({"image", "bands", "is lens"})
 
     image: Image = array("image", _IMAGE, "The observed image, without the sky's mean.", _RATE)
-    variance: Image = array("variance", _IMAGE, "Of each pixel's noise.", f"({_RATE})^2")
+    variance: Image = array("variance", _IMAGE, "The variance of each pixel's noise.", f"({_RATE})^2")
     psf: Image = array("psf", (*square("psf pixels"), _BANDS), "The image of a star at a pixel's centre.")
-    bands: tuple[str, ...] = names("bands", "In the order of the last axis.")
+    bands: tuple[str, ...] = names("bands", "The bands' names, in the order of the last axis.")
     zero_point: Image = array("zero point", (_BANDS,), "The AB magnitude of one electron a second.", "mag")
     pixel_scale: float = number("pixel scale", "Side of a pixel.", ARCSEC)
     kappa: Image | None = array("kappa", square("pixels"), "Half the deflection's divergence.", optional=True)
@@ -44,8 +44,10 @@ class SurveyImage(Record):
     mask: Image | None = array(
         "mask", square("pixels"), "1 where the arcs reach 1 sigma over all bands.", optional=True
     )
-    lens_magnitude: Image = array("lens magnitude", (_BANDS,), "Of the whole lens galaxy.", "mag")
-    source_magnitude: Image = array("source magnitude", (_BANDS,), "Before lensing.", "mag")
+    lens_magnitude: Image = array("lens magnitude", (_BANDS,), "Magnitude of the whole lens galaxy.", "mag")
+    source_magnitude: Image = array(
+        "source magnitude", (_BANDS,), "Magnitude of the source before lensing.", "mag"
+    )
 
     is_lens: int = integer("is lens", "1 if there are arcs, else 0.")
     example_id: int = integer(
@@ -55,8 +57,10 @@ class SurveyImage(Record):
     galaxy_id: int = integer("galaxy id", "The source's parent within that set; -1 for a negative.")
     kappa_set: int = integer("kappa set", "Position in the recipe's list of kappa.")
     kappa_id: int = integer("kappa id", "The map's parent within that set; -1 for a power law.")
-    images: int = integer("images", "Of the source's centre, each with a magnification of 0.1 or more.")
-    subhalos: int = integer("subhalos", "How many there are.")
+    images: int = integer(
+        "images", "Number of images of the source's centre that are magnified by 0.1 or more."
+    )
+    subhalos: int = integer("subhalos", "Number of subhalos.")
     z_lens: float = number("z lens", "Redshift of the lens.")
     z_source: float = number("z source", "Redshift of the source.")
     effective_einstein_radius: float = number(
@@ -65,16 +69,16 @@ class SurveyImage(Record):
     magnification: float = number("flux magnification", "The arcs' flux in the image over the source's.")
     signal_to_noise: float = number("signal to noise", "√Σ arcs² / variance, over all pixels and bands.")
     theta_e: float = number("theta e", "The Einstein radius that the power law or map was given.", ARCSEC)
-    slope: float = number("slope", "Of the power law.")
+    slope: float = number("slope", "The power law's density slope; 2 is isothermal.")
     mass_x: float = number("mass x", "The lens's centre, from the image's.", ARCSEC)
-    mass_y: float = number("mass y", "Its y.", ARCSEC)
+    mass_y: float = number("mass y", "The y of the lens's centre.", ARCSEC)
     mass_axis_ratio: float = number("mass axis ratio", "Minor over major axis.")
-    mass_angle: float = number("mass angle", "Of the major axis, from x towards y.", "degree")
-    shear_1: float = number("shear 1", "External shear.")
-    shear_2: float = number("shear 2", "Its second component.")
+    mass_angle: float = number("mass angle", "Angle of the mass's major axis, from x towards y.", "degree")
+    shear_1: float = number("shear 1", "First component of the external shear.")
+    shear_2: float = number("shear 2", "Second component of the external shear.")
     source_x: float = number("source x", "The source's centre, from the image's.", ARCSEC)
-    source_y: float = number("source y", "Its y.", ARCSEC)
-    source_radius: float = number("source radius", "Its half-light radius.", ARCSEC)
+    source_y: float = number("source y", "The y of the source's centre.", ARCSEC)
+    source_radius: float = number("source radius", "The source's half-light radius.", ARCSEC)
 
     @classmethod
     def lacks_parent(cls, features: Mapping[str, Any], key: str) -> bool:

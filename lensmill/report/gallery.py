@@ -30,7 +30,7 @@ class GalleryCard(NamedTuple):
 
 
 def card_of(example: Example, deflection: Image | None = None) -> GalleryCard:
-    """For a record of any kind. `deflection` is a survey example's, in the units of its own cells."""
+    """For a record of any kind. `deflection` is a survey example's, in the units of its own subpixels."""
     if example.keys() >= _OF_A_SURVEY and np.ndim(example["image"]) == 3:
         tiles = {"image": sky_tile(example["image"], example["variance"], example["zero point"])}
         if deflection is not None:

@@ -12,7 +12,7 @@ from lensmill.errors import InputError
 from lensmill.load.for_numpy import Example
 from lensmill.recipe.schema import Recipe
 from lensmill.records.survey import SurveyImage
-from lensmill.report.summary import Part, spread
+from lensmill.report.summary import SplitFiles, spread
 from lensmill.simulation.parents import READ_KINDS
 from lensmill.simulation.scene import OF_THE_ARCS
 
@@ -56,7 +56,7 @@ class ParentUsage:
         self.idents |= {(position, number): ident for position, number, ident in named if ident is not None}
 
 
-def parent_usage(part: Part, sample: Sequence[Example]) -> ParentUsage:
+def parent_usage(part: SplitFiles, sample: Sequence[Example]) -> ParentUsage:
     """From up to two million rows of the truth; where there is none, from the sampled records."""
     census = ParentUsage()
     if part.manifest and TRUTH_FILE in part.manifest.files:

@@ -28,7 +28,7 @@ _SHOWN_TEXT = 60
 
 
 @dataclass(frozen=True)
-class Part:
+class SplitFiles:
     """A split, fold or level, and how a loader is asked for it."""
 
     name: str
@@ -106,7 +106,7 @@ def spread(items: Sequence[Any], most: int) -> list[Any]:
     )
 
 
-def parts_at(path: str) -> list[Part]:
+def parts_at(path: str) -> list[SplitFiles]:
     """The splits of a folder, each divided into its folds or levels. No two have the same name."""
     parts, folders = [], dataset_folders(path)
     for folder in folders:
@@ -116,17 +116,17 @@ def parts_at(path: str) -> list[Part]:
         if manifest and manifest.parts:
             for part, names in manifest.parts.items():
                 own = [file for file in files if storage.name_of(file.path) in names]
-                parts.append(Part(prefix + part, folder, own, manifest, {"split": part}))
+                parts.append(SplitFiles(prefix + part, folder, own, manifest, {"split": part}))
         elif levels := levels_of(files) if not manifest or manifest.kind == "example" else {}:
             for side, own in levels.items():
                 level = f"r{side.bit_length() - 1:02d}" if side.bit_count() == 1 else f"side{side}"
-                parts.append(Part(prefix + level, folder, own, manifest, {"resolution": side}))
+                parts.append(SplitFiles(prefix + level, folder, own, manifest, {"resolution": side}))
         else:
-            parts.append(Part(name or (manifest.split if manifest else ""), folder, files, manifest))
+            parts.append(SplitFiles(name or (manifest.split if manifest else ""), folder, files, manifest))
     return parts
 
 
-def summarise(part: Part, size: int) -> Summary:
+def summarise(part: SplitFiles, size: int) -> Summary:
     """Without a manifest, every file is read through to count its records and to find their features."""
     manifest, files = part.manifest, [file for file in part.files if file.count != 0]
     listed = listed_layout(manifest, files[0]) if files else Layout()

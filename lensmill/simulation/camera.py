@@ -167,9 +167,9 @@ class Camera:
             raise SettingsError(f"the recipe has no background cut-out number {cutout.number}")
         planes, pixels = self._cutouts.image(cutout.number)[0], self._grid.pixels
         top, left = ((side - pixels) // 2 for side in planes.shape[1:])
-        turn = Orientation.of(cutout.quarter_turns, cutout.mirrored).apply
+        rotation = Orientation.of(cutout.quarter_turns, cutout.mirrored).apply
         return (
-            np.array([turn(plane[top : top + pixels, left : left + pixels]) for plane in planes])
+            np.array([rotation(plane[top : top + pixels, left : left + pixels]) for plane in planes])
             * self._gains
         )
 

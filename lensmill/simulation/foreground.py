@@ -134,7 +134,7 @@ class Foreground:
         spread = 10 ** (field.slope * (field.brightest - field.faintest))
         notes.update({f"field_{name}": [] for name in _FIELD_COLUMNS})
         for _ in range(rng.poisson(field.density * (width / 60) ** 2)):
-            x, y, share, ratio, turn = rng.random(5).tolist()
+            x, y, share, ratio, angle = rng.random(5).tolist()
             size, depth = rng.standard_normal(2).tolist()
             magnitude = field.faintest + math.log10(spread + share * (1 - spread)) / field.slope
             notes["field_z"].append(z := min(0.8 * 10 ** (0.18 * depth + 0.08 * (magnitude - 24)), 3.5))
@@ -146,7 +146,7 @@ class Foreground:
                 y=(y - 0.5) * width,
                 radius=0.28 * 10 ** (0.18 * size - 0.11 * (magnitude - 24)),
                 axis_ratio=0.3 + 0.7 * ratio,
-                angle=180 * turn,
+                angle=180 * angle,
                 index=index,
                 truncation=7 * index,
                 magnitudes=self._photometry.magnitudes(magnitude, template, z),

@@ -66,7 +66,7 @@ def pools_are_ready(pools: str, sets: Sequence[ParentSet]) -> bool:
 
 
 def pool_shuffle(pools: str, parents: ParentSet, scratch: str) -> Shuffle:
-    """The shuffle that deals a set's parents to the splits, and into chunks."""
+    """The shuffle that assigns a set's parents to the splits, and into chunks."""
     return Shuffle(
         scratch=scratch,
         seed=parents.recipe.seed,

@@ -48,7 +48,7 @@ _PREPARING = threading.Lock()
 
 @dataclass(frozen=True)
 class Pools:
-    """The pools in a folder, by the names of their sets. `twins` are the sets that are assigned together."""
+    """The pools in a folder, by the names of their sets."""
 
     root: str
     outputs: Mapping[str, Output]
@@ -91,7 +91,7 @@ class Pools:
             self._prepare(name, repair=False)
 
     def mend(self, repair: bool) -> None:
-        """Claims those pools that are there, so that any which is damaged becomes unfinished."""
+        """Prepares those pools that are there, so that any which is damaged becomes unfinished."""
         for name, output in self.outputs.items():
             if storage.list_folder(output.root):
                 self._prepare(name, repair)

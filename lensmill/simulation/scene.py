@@ -34,7 +34,7 @@ _LENS_COLUMNS = {"radius": "lens_radius"} | {
 
 
 class Cutout(NamedTuple):
-    """Which of the recipe's background cut-outs lies behind the scene, and how it is turned."""
+    """Which of the recipe's background cut-outs lies behind the scene, and how it is rotated."""
 
     number: int
     quarter_turns: int = 0

@@ -2,6 +2,7 @@
 
 from lensmill.storage.files import (
     PendingFile,
+    Range,
     copy_to_disk,
     exists,
     find,
@@ -12,6 +13,7 @@ from lensmill.storage.files import (
     open_file,
     read_bytes,
     read_range,
+    read_ranges,
     read_text,
     remove,
     remove_if_empty,
@@ -26,7 +28,6 @@ from lensmill.storage.files import (
     write_bytes,
 )
 from lensmill.storage.paths import absolute, is_remote, is_within, join, name_of, parent_of
-from lensmill.storage.ranges import Range, read_ranges
 from lensmill.storage.store import Entry
 
 __all__ = [

@@ -26,7 +26,7 @@ def usable(galaxy: Galaxy) -> Galaxy:
 
 
 def draw_framing(augmentation: GalaxyAugmentation, rng: np.random.Generator) -> Framing:
-    """A random quarter turn, and a window that is shifted at random."""
+    """A random rotation by a multiple of 90°, and a window that is shifted at random."""
     quarter_turns, crop = below(4, rng), augmentation.crop
     x, y = draw_shift(min(crop, augmentation.max_shift), rng) if crop else (0, 0)
     return Framing(quarter_turns, crop=crop, shift_x=x, shift_y=y)

@@ -17,14 +17,14 @@ from lensmill.settings import (
 )
 
 
-class Stamp(Settings):
+class StampGrid(Settings):
     """The grid that a galaxy is drawn on."""
 
     pixels: Pixels = Field(128, description="Side of a stamp.")
     pixel_scale: Positive = Field(0.03, description="Arcseconds per pixel.")
 
 
-class CosmosGalaxies(Stamp):
+class CosmosGalaxies(StampGrid):
     """Real galaxies from a GalSim COSMOS or RealGalaxy catalogue."""
 
     path: Location = Field(description="The catalogue's file, or its folder.")
@@ -42,12 +42,12 @@ class CosmosGalaxies(Stamp):
     signal_pixels: Natural = Field(0, description="With preprocess: drop stamps with fewer pixels of signal.")
 
 
-class SyntheticGalaxies(Stamp):
+class SyntheticGalaxies(StampGrid):
     """Galaxies made of a bulge, a disk and knots, with HST's blur and noise. They need no data."""
 
     count: ParentCount = Field(1000, description="How many galaxies.")
     half_light_radius: DrawnPositive = as_written(
-        {"log_uniform": (0.15, 0.6)}, description="Of the disk, in arcseconds."
+        {"log_uniform": (0.15, 0.6)}, description="Half-light radius of the disk, in arcseconds."
     )
     peak_to_noise: DrawnPositive = as_written(
         {"log_uniform": (10, 80)}, description="The brightest pixel over the noise's standard deviation."
@@ -55,7 +55,7 @@ class SyntheticGalaxies(Stamp):
 
 
 class GalaxyAugmentation(Settings):
-    """How each use of a stamp differs from the last. It always gets a random quarter turn."""
+    """How each use of a stamp differs from the last. It is always rotated by a multiple of 90°."""
 
     crop: Natural = Field(0, description="Pixels cut from each side.")
     max_shift: Natural = Field(0, description="Largest shift of the window in pixels, at most crop.")

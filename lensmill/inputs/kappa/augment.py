@@ -1,4 +1,4 @@
-"""Augmenting a convergence map: turn, shift, crop, then scale."""
+"""Augmenting a convergence map: rotate, shift, crop, then scale."""
 
 import math
 from dataclasses import replace

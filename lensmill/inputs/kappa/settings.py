@@ -54,12 +54,12 @@ class SyntheticHalos(Settings):
 
 
 class KappaGeometry(Settings):
-    """How a map is turned and cut."""
+    """How a map is rotated and cut."""
 
     crop: Natural = Field(0, description="Pixels cut from each side.")
     max_shift: NonNegative = Field(1.0, description="Largest shift of the window in arcseconds, below crop.")
     rotate_by: Annotated[Literal["90", "uniform"], BeforeValidator(str)] = Field(
-        "90", description="Quarter turns, or any angle (interpolated bilinearly)."
+        "90", description="Rotate by multiples of 90°, or by any angle (interpolated bilinearly)."
     )
 
 

@@ -1,4 +1,4 @@
-"""A dataset's images for training: checked once, kept in a temporary file, and dealt by parent."""
+"""A dataset's images for training: checked once, kept in a temporary file, and split by parent."""
 
 import math
 import os

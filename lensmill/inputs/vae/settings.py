@@ -73,7 +73,7 @@ class Training(Settings):
     )
     learning_rate: Positive = Field(0.003, description="Adam's largest; it falls to 0 along a cosine.")
     kl_weight: Positive = Field(
-        0.001, description="Of the latents' divergence from the prior. Less fits finer detail."
+        0.001, description="Weight of the latents' divergence from the prior. Less fits finer detail."
     )
     val_split: float = Field(
         0.1, ge=0, lt=1, description="Share of the parents held out for validation; 0 for no validation."

@@ -75,17 +75,17 @@ class Subhalos(Settings):
     """Truncated NFW halos, scattered evenly around the lens."""
 
     density: DrawnNonNegative = as_written(
-        0.004, "Per square kiloparsec and e-fold of mass, at 1e8 solar masses."
+        0.004, "Subhalos per square kiloparsec and e-fold of mass, at 1e8 solar masses."
     )
     slope: float = Field(1.9, gt=1, le=4, description="dN/dm falls as this power of the mass.")
     min_mass: float = Field(1e8, ge=1e4, description="The least M200, in solar masses.")
     max_mass: float = Field(1e10, le=1e14, description="The largest M200, in solar masses.")
-    radius: Positive = Field(3, description="Of the circle that they fill, in arcseconds.")
+    radius: Positive = Field(3, description="Radius of the circle that subhalos fill, in arcseconds.")
     concentration: Annotated[Drawn, AfterValidator(within(1, 200))] = as_written(
         {"log_uniform": (10, 25)}, "r200 over the scale radius."
     )
     truncation: Annotated[Drawn, AfterValidator(within(0.1, 1000))] = as_written(
-        {"log_uniform": (2, 10)}, "In scale radii."
+        {"log_uniform": (2, 10)}, "A subhalo's truncation radius over its scale radius."
     )
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-# Lenses and look-alikes, as Euclid's wide survey sees them. It needs no data.
+# Lenses and contaminants, as Euclid's wide survey sees them. It needs no data.
 count: 1000
 seed: 2
 examples_per_shard: 250

@@ -1,4 +1,4 @@
-# Lenses and look-alikes, as Hubble's ACS sees them in one orbit. It needs no data.
+# Lenses and contaminants, as Hubble's ACS sees them in one orbit. It needs no data.
 count: 1000
 seed: 1
 examples_per_shard: 250

@@ -1,4 +1,4 @@
-# Lenses and look-alikes, as JWST's NIRCam sees them in COSMOS-Web. It needs no data.
+# Lenses and contaminants, as JWST's NIRCam sees them in COSMOS-Web. It needs no data.
 count: 1000
 seed: 5
 examples_per_shard: 250

@@ -1,4 +1,4 @@
-# Lenses and look-alikes, as Rubin sees them after ten years. It needs no data.
+# Lenses and contaminants, as Rubin sees them after ten years. It needs no data.
 count: 1000
 seed: 3
 examples_per_shard: 250

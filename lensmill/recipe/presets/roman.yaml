@@ -1,4 +1,4 @@
-# Lenses and look-alikes, as Roman's wide survey sees them. It needs no data.
+# Lenses and contaminants, as Roman's wide survey sees them. It needs no data.
 count: 1000
 seed: 4
 examples_per_shard: 250

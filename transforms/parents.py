@@ -1,15 +1,23 @@
-"""Transforms that read, augment and deflect convergence maps."""
+"""Transforms for galaxies and convergence maps: reading, drawing, augmenting and deflecting them."""
 
 from typing import Any
 
 import apache_beam as beam
 
-from lensmill import Deflection, KappaMap
+from lensmill import Deflection, Galaxy, KappaMap, Rejection
 from lensmill.datasets.output import Destination
+from lensmill.inputs.galaxies.augment import augment_galaxy
+from lensmill.inputs.galaxies.cosmos import CosmosProducer
 from lensmill.inputs.kappa.augment import augment_kappa, usable
 from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.physics.deflection import deflection_of
-from lensmill.stages import AugmentKappaSettings, ComputeDeflectionsSettings, ReadKappaMapsSettings
+from lensmill.stages import (
+    AugmentGalaxiesSettings,
+    AugmentKappaSettings,
+    ComputeDeflectionsSettings,
+    DrawGalaxiesSettings,
+    ReadKappaMapsSettings,
+)
 from lensmill.storage.paths import PathLike
 from transforms.base import Configured, ProducerTransform, generator_for, map_records
 
@@ -29,7 +37,7 @@ class ReadKappaMaps(ProducerTransform):
 
 @beam.typehints.with_input_types(KappaMap)
 class AugmentKappa(Configured[AugmentKappaSettings]):
-    """Turns, mirrors, shifts and crops each map, moves it to the given redshifts, and scales it.
+    """Rotates, mirrors, shifts and crops each map, moves it to the given redshifts, and scales it.
 
     Example:
         augmented = maps | AugmentKappa(crop=4, theta_e={"uniform": [0.5, 1.8]}, seed=1)
@@ -67,3 +75,45 @@ class ComputeDeflections(Configured[ComputeDeflectionsSettings]):
             return deflection_of(usable(kappa, settings.kappa_fov), settings.convention)
 
         return map_records(maps, deflect, "deflections_computed", Deflection)
+
+
+class DrawGalaxies(ProducerTransform):
+    """Draws each galaxy of a GalSim catalogue as a `Galaxy`, with its PSF and noise spectrum.
+
+    With `keep_rejections`, a stamp that `signal_pixels` drops leaves a `Rejection` for the sink to count.
+
+    Example:
+        galaxies = pipeline | DrawGalaxies(cosmos_folder, pixels=64, preprocess=True)
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        resume: Destination | None = None,
+        keep_rejections: bool = False,
+        **settings: Any,
+    ) -> None:
+        checked = DrawGalaxiesSettings.parse({"path": path, **settings})
+        source = CosmosProducer(checked, checked.seed, attributes=checked.store_attributes)
+        super().__init__(source, checked.as_json(), checked.examples_per_shard, resume, keep_rejections)
+
+
+@beam.typehints.with_input_types(beam.typehints.Union[Galaxy, Rejection])
+class AugmentGalaxies(Configured[AugmentGalaxiesSettings]):
+    """Scales each stamp to [0, 1], rotates it by a random multiple of 90°, shifts it and crops it.
+
+    Example:
+        augmented = galaxies | AugmentGalaxies(crop=8, max_shift=4, seed=1)
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(AugmentGalaxiesSettings.parse(settings))
+
+    def expand(self, galaxies: beam.PCollection) -> beam.PCollection:
+        settings = self.settings
+
+        def augment(galaxy: Galaxy) -> Galaxy:
+            return augment_galaxy(galaxy, settings, generator_for(galaxy, settings.seed, "augment galaxy"))
+
+        return map_records(galaxies, augment, "galaxies_augmented", Galaxy)
