@@ -20,8 +20,8 @@ from beam_pipelines.cli import main
 from lensmill import Galaxy, read_dataset, write_examples
 from lensmill.recipe.loading import built_in_recipes, load_recipe
 from lensmill.recipe.starter import recipe_schema
+from lensmill.report.charts import histogram
 from lensmill.report.gallery import critical_curves
-from lensmill.report.page import histogram
 from tests import samples, scenes
 from tests.support import TINY, manifest, write_records
 from tests.test_docs import blocks

@@ -174,7 +174,7 @@ class Survey(Settings):
     )
     variance: Literal["expected", "observed"] = Field(
         "expected",
-        description="Compute the variance from the noiseless scene, which it gives away, or from the noisy one.",
+        description="The variance is from the noiseless scene, which it gives away, or from the noisy one.",
     )
     arc_flux: float = Field(
         1, ge=0, le=1e6, description="Multiplies the arcs after the cuts. 0 tests for other cues."
