@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from itertools import count, takewhile
+from itertools import count, islice, takewhile
 from typing import IO, Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from lensmill.limits import MAX_HEADER_BYTES, MAX_PIXELS
 from lensmill.storage.streams import inflated, starts_with
 
 FITS_MAGIC = b"SIMPLE  ="
-_BLOCK = 2880
-_OVER_999 = re.compile(rb"(?:.{80})*? *(Z?NAXIS|TFIELDS) *= *\+?0*([1-9]\d{3,69})", re.IGNORECASE)
+_BLOCK, _CARD, _KEYWORD = 2880, 80, 8
+_OVER_999 = re.compile(rb"(?:NAXIS|TFIELDS) *= *\+?0*([1-9]\d{3,69})")
 _OPEN_FILES = 4
 
 
@@ -42,31 +42,34 @@ class FitsFile:
 
     def get(self, number: int) -> Any:
         """Astropy's HDU, which reads from the stream while that is open; None if there is no such HDU."""
+        from astropy.io import fits
+
         while self._checked <= number:
             with self._stream.reading_header():
                 try:
                     hdu = self._hdus[self._checked]
                 except IndexError:
                     return None
-            self._check(hdu)
+            is_known = isinstance(hdu, fits.PrimaryHDU | fits.hdu.base.ExtensionHDU)
+            if not is_known or hdu.fileinfo()["datSpan"] < 0:
+                raise ValueError(f"the header of HDU {self._checked} is damaged")
             self._checked += 1
         return self._hdus[number] if number >= 0 else None
 
-    def __iter__(self) -> Iterator[Any]:
-        return takewhile(lambda hdu: hdu is not None, map(self.get, count()))
-
-    def _check(self, hdu: Any) -> None:
+    def whole(self, most: int | None = None) -> list[Any]:
+        """The first `most` HDUs, or all. Raises unless the file holds all the data that they promise."""
         from astropy.io import fits
 
-        if not isinstance(hdu, fits.PrimaryHDU | fits.hdu.base.ExtensionHDU):
-            raise ValueError(f"the header of HDU {self._checked} is damaged")
-        place = hdu.fileinfo()
-        size = place["datSpan"] - _BLOCK + 1 if isinstance(hdu, fits.CompImageHDU) else hdu.size
-        if size < 0 or min(getattr(hdu, "shape", ()), default=0) < 0:
-            raise ValueError(f"the header of HDU {self._checked} gives a negative size")
-        self._stream.seek(place["datLoc"] + size - 1)
-        if size and not self._stream.read(1):
-            raise EOFError(f"a header promises {size:,} bytes of data, and the file ends first")
+        hdus = list(islice(takewhile(lambda hdu: hdu is not None, map(self.get, count())), most))
+        for hdu in hdus:
+            place = hdu.fileinfo()
+            size = place["datSpan"] - _BLOCK + 1 if isinstance(hdu, fits.CompImageHDU) else hdu.size
+            if size < 0 or min(getattr(hdu, "shape", ()), default=0) < 0:
+                raise ValueError("a header gives a negative size")
+            self._stream.seek(place["datLoc"] + size - 1)
+            if size and not self._stream.read(1):
+                raise EOFError(f"a header promises {size:,} bytes of data, and the file ends first")
+        return hdus
 
 
 class _Stream(io.RawIOBase):
@@ -110,8 +113,9 @@ class _Stream(io.RawIOBase):
             self._header_bytes += len(data)
             if self._header_bytes > MAX_HEADER_BYTES:
                 self._refusal = f"a header has no end within the limit of {MAX_HEADER_BYTES >> 20} MiB"
-            elif found := _OVER_999.match(data):
-                self._refusal = f"{found[1].decode()} is {int(found[2]):g}, and FITS allows 999"
+            elif (found := _OVER_999.search(data.upper())) and found.start() % _CARD < _KEYWORD:
+                keyword = found[0].partition(b"=")[0].strip().decode()
+                self._refusal = f"{keyword} is {int(found[1]):g}, and FITS allows 999"
         return b"" if self._refusal else data
 
 
@@ -137,6 +141,8 @@ class ImageFiles:
         """Closes the files."""
         while self._open:
             self._open.popitem()[1][0].close()
+
+    __del__ = close
 
     def _file(self, path: str) -> FitsFile:
         if path not in self._open:

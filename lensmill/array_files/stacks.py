@@ -137,7 +137,7 @@ def _open(file: IO[bytes], resources: contextlib.ExitStack, is_inflated: bool) -
 
 def _open_fits(file: IO[bytes], resources: contextlib.ExitStack) -> dict[str, Stack]:
     resources.enter_context(warnings.catch_warnings(action="ignore"))
-    hdus = list(FitsFile(file))
+    hdus = FitsFile(file).whole()
     stacks: dict[str, Stack] = {}
     for number, hdu in enumerate(hdus):
         for card in hdu.header.cards:

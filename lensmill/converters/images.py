@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -18,7 +19,7 @@ from lensmill.errors import InputError
 IMAGE_FILE = r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _TIFF = (b"II*\0", b"MM\0*")
-_END_OF_IMAGE = b"\xff\xd9"
+_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8\xff", b"\xff\xd9"
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -76,15 +77,33 @@ def opened(path: str, data: bytes) -> Iterator[Image.Image]:
 def read_encoded(path: str) -> Encoded:
     """Reads an image and checks that it is whole: a JPEG by its end marker, a PNG by its checksums."""
     data = storage.read_bytes(path)
+    if data.startswith(_START_OF_IMAGE):
+        return _jpeg(path, data)
     with opened(path, data) as image:
-        format = "JPEG" if image.format == "MPO" else image.format or ""
+        sides, format = image.size, image.format or ""
         found = Encoded(
-            path, data, format, image.mode, *image.size, 1, is_deep(image), image.has_transparency_data
+            path, data, format, image.mode, *sides, 1, is_deep(image), image.has_transparency_data
         )
         if format == "PNG" and b"eXIf" not in data:  # Pillow would decode it to look for the tag.
             image.verify()
             return found
-        if format != "JPEG" or not data.endswith(_END_OF_IMAGE):
+        image.load()
+        return found._replace(orientation=_orientation(image))
+
+
+def _jpeg(path: str, data: bytes) -> Encoded:
+    """libjpeg reads the header, where Pillow would take as long as all the rest of a conversion."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+    except (ValueError, KeyError) as error:
+        raise InputError(f"{path}: truncated or corrupt: {error}") from None
+    found = Encoded(
+        path, data, "JPEG", {"Gray": "L", "CMYK": "CMYK", "YCCK": "CMYK"}.get(colours, "RGB"), width, height
+    )
+    if (is_closed := data.endswith(_END_OF_IMAGE)) and b"Exif\0" not in data:
+        return found
+    with opened(path, data) as image:
+        if not is_closed:
             image.load()
         return found._replace(orientation=_orientation(image))
 

@@ -127,6 +127,6 @@ def _find_catalog(settings: CosmosGalaxies) -> str:
 
 def _read_table(path: str) -> dict[str, NDArray[Any]]:
     with storage.open_file(path) as file, blaming(path):
-        if (table := FitsFile(file).get(1)) is None or table.is_image:
+        if (table := FitsFile(file).whole(2)[-1]).is_image:
             raise InputError("not a GalSim galaxy catalogue: it holds no table")
         return {name.upper(): np.array(table.data[name]) for name in table.data.names}

@@ -1,7 +1,8 @@
 """Drawing real galaxies with GalSim."""
 
-import contextlib
 import math
+import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -60,33 +61,30 @@ class CosmosProducer(NumberedProducer):
         from lensmill.inputs.galaxies.real import Noise, RealGalaxy
 
         catalog, grid = self.catalog, (self.settings.pixels, self.settings.pixel_scale)
-        with contextlib.closing(ImageFiles()) as files:
+        files = _image_files(self._job, os.getpid(), threading.get_ident())
 
-            @lru_cache(maxsize=4)
-            def noise(place: tuple[str, int] | None, scale: float) -> Noise:
-                return Noise(files.read(*place) if place else None, scale)
+        @lru_cache(maxsize=4)
+        def noise(place: tuple[str, int] | None, scale: float) -> Noise:
+            return Noise(files.read(*place) if place else None, scale)
 
-            for row in catalog.rows[numbers.start : numbers.stop].tolist():
-                scale, variance = (
-                    float(catalog.table[name][row]) for name in ("PIXEL_SCALE", "NOISE_VARIANCE")
+        for row in catalog.rows[numbers.start : numbers.stop].tolist():
+            scale, variance = (float(catalog.table[name][row]) for name in ("PIXEL_SCALE", "NOISE_VARIANCE"))
+            if not (0 < scale < math.inf and 0 < variance < math.inf):
+                raise InputError(
+                    f"{catalog.path}: row {row}: its pixel scale and noise variance must be above 0"
                 )
-                if not (0 < scale < math.inf and 0 < variance < math.inf):
-                    raise InputError(
-                        f"{catalog.path}: row {row}: its pixel scale and noise variance must be above 0"
-                    )
-                image, psf = (
-                    galsim.Image(files.read(*catalog.place(row, part)), scale=scale)
-                    for part in ("GAL", "PSF")
+            image, psf = (
+                galsim.Image(files.read(*catalog.place(row, part)), scale=scale) for part in ("GAL", "PSF")
+            )
+            own_noise = noise(
+                catalog.place(row, "NOISE") if "NOISE_FILENAME" in catalog.table else None, scale
+            )
+            try:
+                yield self._record(
+                    RealGalaxy(image, psf, own_noise, variance, padding_seed(self.seed, row), grid), row
                 )
-                own_noise = noise(
-                    catalog.place(row, "NOISE") if "NOISE_FILENAME" in catalog.table else None, scale
-                )
-                try:
-                    yield self._record(
-                        RealGalaxy(image, psf, own_noise, variance, padding_seed(self.seed, row), grid), row
-                    )
-                except galsim.GalSimError as error:
-                    raise InputError(f"{catalog.path}: row {row}: GalSim cannot draw it: {error}") from None
+            except galsim.GalSimError as error:
+                raise InputError(f"{catalog.path}: row {row}: GalSim cannot draw it: {error}") from None
 
     def _record(self, galaxy: "RealGalaxy", row: int) -> Galaxy | Rejection:
         image = galaxy.stamp()
@@ -110,3 +108,9 @@ def _catalog(job: str, settings: str) -> Catalog:
 def padding_seed(seed: int, row: int) -> int:
     """Seeds GalSim's noise around one galaxy. It is never 0, which GalSim takes for "unseeded"."""
     return int(seeds.generator(seed, "padding", row).integers(1, 2**31))
+
+
+@lru_cache(maxsize=4)
+def _image_files(job: str, process: int, thread: int) -> ImageFiles:
+    """They stay open between tasks, since Astropy takes a millisecond to pass each of a file's headers."""
+    return ImageFiles()
