@@ -17,7 +17,7 @@ UNSPLIT = ""
 """The name of the only split of a dataset that has none."""
 
 Sidecars = Callable[[Manifest], Mapping[str, bytes]]
-_WATCHED_FILES = 2000
+_WATCHED_FILES = 200
 _WATCHED_OBJECTS = 8
 
 
