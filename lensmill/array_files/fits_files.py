@@ -18,8 +18,9 @@ from lensmill.limits import MAX_HEADER_BYTES, MAX_PIXELS
 from lensmill.storage.streams import inflated, starts_with
 
 FITS_MAGIC = b"SIMPLE  ="
+_EXTENSION_MAGIC = b"XTENSION"
 _BLOCK, _CARD, _KEYWORD = 2880, 80, 8
-_OVER_999 = re.compile(rb"(?:NAXIS|TFIELDS) *= *\+?0*([1-9]\d{3,69})")
+_OVER_999 = re.compile(rb"(NAXIS|TFIELDS) *= *\+?0*([1-9]\d{3,69})")
 _OPEN_FILES = 4
 
 
@@ -36,7 +37,7 @@ class FitsFile:
         if not starts_with(content, FITS_MAGIC):
             raise InputError(not_a(content, "a FITS file"))
         self._stream = _Stream(content)
-        self._checked = 0
+        self._checked = self._end = 0
         with self._stream.reading_header():
             self._hdus = fits.open(self._stream, memmap=False)
 
@@ -48,13 +49,22 @@ class FitsFile:
             with self._stream.reading_header():
                 try:
                     hdu = self._hdus[self._checked]
-                except IndexError:
-                    return None
+                except (IndexError, OSError):  # Astropy takes damage for the end, and padding for damage.
+                    hdu = None
+            if hdu is None and not self._has_more():
+                return None
             is_known = isinstance(hdu, fits.PrimaryHDU | fits.hdu.base.ExtensionHDU)
-            if not is_known or hdu.fileinfo()["datSpan"] < 0:
+            if not is_known or (place := hdu.fileinfo())["datSpan"] < 0:
                 raise ValueError(f"the header of HDU {self._checked} is damaged")
-            self._checked += 1
+            if self._stream.extensions.intersection(range(self._end + _BLOCK, place["datLoc"], _BLOCK)):
+                raise ValueError(f"the header of HDU {self._checked} has no end")
+            self._checked, self._end = self._checked + 1, place["datLoc"] + place["datSpan"]
         return self._hdus[number] if number >= 0 else None
+
+    def _has_more(self) -> bool:
+        """Whether an extension starts where the checked HDUs end. FITS allows any other bytes there."""
+        self._stream.seek(self._end)
+        return self._stream.read(len(_EXTENSION_MAGIC)) == _EXTENSION_MAGIC
 
     def whole(self, most: int | None = None) -> list[Any]:
         """The first `most` HDUs, or all. Raises unless the file holds all the data that they promise."""
@@ -63,12 +73,14 @@ class FitsFile:
         hdus = list(islice(takewhile(lambda hdu: hdu is not None, map(self.get, count())), most))
         for hdu in hdus:
             place = hdu.fileinfo()
-            size = place["datSpan"] - _BLOCK + 1 if isinstance(hdu, fits.CompImageHDU) else hdu.size
+            is_tiled = isinstance(hdu, fits.CompImageHDU)  # Its size is known only to the block.
+            promised = place["datSpan"] if is_tiled else hdu.size
+            size = promised - _BLOCK + 1 if is_tiled else promised
             if size < 0 or min(getattr(hdu, "shape", ()), default=0) < 0:
                 raise ValueError("a header gives a negative size")
             self._stream.seek(place["datLoc"] + size - 1)
             if size and not self._stream.read(1):
-                raise EOFError(f"a header promises {size:,} bytes of data, and the file ends first")
+                raise EOFError(f"a header promises {promised:,} bytes of data, and the file ends first")
         return hdus
 
 
@@ -81,18 +93,23 @@ class _Stream(io.RawIOBase):
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._position = file, 0
         self._header_bytes: int | None = None
-        self._refusal = ""
+        self._failure: Exception | None = None
+        self.extensions: set[int] = set()
+        """Where extensions were seen to start. Astropy runs on into them from a header with no end."""
 
     @contextlib.contextmanager
     def reading_header(self) -> Iterator[None]:
-        """Ends the stream at a header past a limit, on which Astropy would spend all memory."""
+        """Refuses a header past a limit, on which Astropy would spend all memory.
+
+        It also raises any failure to read, such as gzip's checksum, which Astropy would take for the end.
+        """
         self._header_bytes = 0
         try:
             yield
         finally:
             self._header_bytes = None
-            if self._refusal:
-                raise InputError(self._refusal)
+            if self._failure:
+                raise self._failure
 
     def readable(self) -> bool:
         return True
@@ -106,17 +123,30 @@ class _Stream(io.RawIOBase):
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        self._file.seek(self._position)
-        data = self._file.read(size)
+        if self._failure:
+            raise self._failure
+        try:
+            self._file.seek(self._position)
+            data = self._file.read(size)
+            if self._header_bytes is not None:
+                self._header_bytes += len(data)
+                _require_within_limits(data, self._header_bytes)
+                if data.startswith(_EXTENSION_MAGIC):
+                    self.extensions.add(self._position)
+        except Exception as error:
+            self._failure = error
+            raise
         self._position += len(data)
-        if self._header_bytes is not None:
-            self._header_bytes += len(data)
-            if self._header_bytes > MAX_HEADER_BYTES:
-                self._refusal = f"a header has no end within the limit of {MAX_HEADER_BYTES >> 20} MiB"
-            elif (found := _OVER_999.search(data.upper())) and found.start() % _CARD < _KEYWORD:
-                keyword = found[0].partition(b"=")[0].strip().decode()
-                self._refusal = f"{keyword} is {int(found[1]):g}, and FITS allows 999"
-        return b"" if self._refusal else data
+        return data
+
+
+def _require_within_limits(cards: bytes, header_bytes: int) -> None:
+    if header_bytes > MAX_HEADER_BYTES:
+        raise InputError(f"a header has no end within the limit of {MAX_HEADER_BYTES >> 20} MiB")
+    for found in _OVER_999.finditer(cards := cards.upper()):
+        before = cards[found.start() // _CARD * _CARD : found.start()]
+        if len(before) < _KEYWORD and before.strip() in (b"", b"Z"):
+            raise InputError(f"{found[1].decode()} is {int(found[2]):g}, and FITS allows 999")
 
 
 class ImageFiles:
@@ -127,7 +157,8 @@ class ImageFiles:
 
     def read(self, path: str, number: int) -> NDArray[np.float64]:
         """The image in one HDU."""
-        with blaming(path):
+        with blaming(path), contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)  # A retried task must not find a stream that has failed.
             if (hdu := self._file(path).get(number)) is None:
                 raise EOFError(f"it has no extension {number}")
             if not hdu.is_image or len(hdu.shape) != 2 or max(hdu.shape) > MAX_PIXELS:
@@ -135,6 +166,7 @@ class ImageFiles:
             image = np.array(hdu.section[:], dtype=np.float64)
             if not np.isfinite(image).all():
                 raise InputError(f"extension {number} holds NaN or infinity")
+            on_failure.pop_all()
             return image
 
     def close(self) -> None:
