@@ -227,3 +227,15 @@ def test_a_dataset_class_does_not_drop_all_that_an_image_shows(convert_pairs, fo
 def test_a_picture_that_is_transparent_all_over_is_refused(convert, folder, alpha):
     Image.fromarray(np.dstack([255 * RAMP] * 3 + [alpha + 0 * RAMP]).astype("u1")).save(folder / "a.png")
     assert "without its alpha channel" in convert("imagenet", status=2)
+
+
+def test_an_orientation_in_xmp_alone_turns_a_photo(convert, folder):
+    xmp = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    Image.fromarray(AS_STORED[6](BLOCK)).save(folder / "a.jpg", xmp=xmp, quality=100)
+    assert is_like(decoded(convert("detection")["a.jpg"]), BLOCK)
+
+
+def test_a_jpeg_header_that_libjpeg_refuses_is_explained(convert, folder):
+    Image.fromarray(BLOCK).save(path := folder / "a.jpg")
+    path.write_bytes(path.read_bytes()[:100])
+    assert "truncated or corrupt, or a JPEG with a rare subsampling" in convert("detection", status=2)

@@ -19,7 +19,7 @@ from lensmill.errors import InputError
 IMAGE_FILE = r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _TIFF = (b"II*\0", b"MM\0*")
-_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8\xff", b"\xff\xd9"
+_START_OF_IMAGE, _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xd8\xff", b"\xff\xda", b"\xff\xd9"
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -95,12 +95,16 @@ def _jpeg(path: str, data: bytes) -> Encoded:
     """libjpeg reads the header, where Pillow would take as long as all the rest of a conversion."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-    except (ValueError, KeyError) as error:
-        raise InputError(f"{path}: truncated or corrupt: {error}") from None
+    except (ValueError, KeyError):
+        raise InputError(
+            f"{path}: truncated or corrupt, or a JPEG with a rare subsampling such as 4:1:0; "
+            "if it opens elsewhere, save it again"
+        ) from None
     found = Encoded(
         path, data, "JPEG", {"Gray": "L", "CMYK": "CMYK", "YCCK": "CMYK"}.get(colours, "RGB"), width, height
     )
-    if (is_closed := data.endswith(_END_OF_IMAGE)) and b"Exif\0" not in data:
+    may_turn = b"Exif\0" in data or b"tiff:Orientation" in data[: data.find(_START_OF_SCAN)]  # EXIF or XMP.
+    if (is_closed := data.endswith(_END_OF_IMAGE)) and not may_turn:
         return found
     with opened(path, data) as image:
         if not is_closed:
