@@ -113,6 +113,7 @@ def test_scaled_integer_fits(tmp_path):
         {"CDELT1": -0.25 / 3600, "CDELT2": 0.25 / 3600, "CUNIT1": "DEGREES"},
         {"CDELT1": 0.25 / 60, "CUNIT1": "arcmin"},
         {"CD1_1": 0.15, "CD2_1": 0.2, "CD1_2": -0.2, "CD2_2": 0.15, "CUNIT1": "arcsec"},
+        {"CDELT1": 0.25 / 3600, "PC1_1": 0.6, "PC1_2": -0.8, "PC2_1": 0.8, "PC2_2": 0.6},
         {"CDELT1": 1, "CDELT2": 1, "PC1_1": 0.25 / 3600, "PC2_2": 0.25 / 3600},
     ],
 )

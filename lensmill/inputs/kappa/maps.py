@@ -171,6 +171,8 @@ def _pixel_scale(header: Mapping[str, Any]) -> float:
     if not any(cards.get(key) for key in ("CD1_1", "CD2_1", "CDELT1")):
         raise InputError("it has no scale; give kappa_fov, the side of a map in arcseconds")
     has_two = any(cards.get(key) for key in ("CD1_2", "CD2_2", "CDELT2"))
+    if "CDELT1" in cards:
+        cards.setdefault("CDELT2", cards["CDELT1"])  # Astropy would take 1, and a rotation mixes the axes.
     try:
         with warnings.catch_warnings(action="ignore"):  # Astropy says that it filled in the second axis.
             steps = wcs.utils.proj_plane_pixel_scales(wcs.WCS({"WCSAXES": 2} | cards))
