@@ -264,3 +264,9 @@ def test_a_conversion_in_a_pipeline_of_ones_own(lensmill, tmp_path):
     assert snapshot(tmp_path / "own") == snapshot(tmp_path / "cli") != {}
     with pytest.raises(SettingsError, match="did you mean 'npz'"):
         convert(pipeline(), "npy", output_dir=tmp_path / "none")
+
+
+def test_a_changed_flag_is_named_once(lensmill, censai):
+    command = "validate", "--dataset=lenses", "--output_dir=kept", "--min_source_signal_pixels=10"
+    lensmill(*command, "--min_kappa=0.5")
+    assert "another run (min_kappa was 0.5, now 0.6)" in lensmill(*command, "--min_kappa=0.6", status=2)

@@ -102,6 +102,8 @@ class Provenance(Document, frozen=True):
             for path, fingerprint in self.inputs.items()
             if wanted.inputs.get(path, fingerprint) != fingerprint
         ]
+        if old["settings"] != new["settings"]:
+            fields.remove("steps")  # A stage's steps follow from its settings, and would repeat them.
         for name in ("settings", *sorted(fields - {"settings", "inputs"})):
             changed += _differences("" if name in ("settings", "versions") else name, old[name], new[name])
         if not changed and self.inputs != wanted.inputs:
