@@ -270,3 +270,8 @@ def test_a_changed_flag_is_named_once(lensmill, censai):
     command = "validate", "--dataset=lenses", "--output_dir=kept", "--min_source_signal_pixels=10"
     lensmill(*command, "--min_kappa=0.5")
     assert "another run (min_kappa was 0.5, now 0.6)" in lensmill(*command, "--min_kappa=0.6", status=2)
+
+
+def test_a_lone_json_override_is_not_read_letter_by_letter():
+    with pytest.raises(SettingsError, match="json_override: should be a list of files"):
+        stages.split(pipeline(), dataset="kappa", json_override="params.json")

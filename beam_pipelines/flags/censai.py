@@ -44,7 +44,9 @@ class StageFlags(JobFlags):
     @classmethod
     def completed(cls, values: dict[str, Any]) -> dict[str, Any]:
         names = cls.flag_names()
-        for path in values.get("json_override", []):
+        if not isinstance(paths := values.get("json_override", []), list | tuple):
+            raise SettingsError(f"json_override: should be a list of files, not {paths!r}")
+        for path in paths:
             for flag, value in _read_flags(storage.absolute(path)).items():
                 if flag not in names and flag not in cls.ignored:
                     raise SettingsError(f"{path}: unknown flag {flag!r}; {suggestion(flag, names)}")
