@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from PIL import ExifTags, Image, ImageOps
 
+from lensmill.converters.images import read_encoded
 from tests.samples import HEADER, dataset_class, examples
 
 RAMP = np.linspace(0, 1, 24 * 40).reshape(24, 40)
@@ -235,7 +236,17 @@ def test_an_orientation_in_xmp_alone_turns_a_photo(convert, folder):
     assert is_like(decoded(convert("detection")["a.jpg"]), BLOCK)
 
 
-def test_a_jpeg_header_that_libjpeg_refuses_is_explained(convert, folder):
+def test_a_cut_jpeg_header_is_explained(convert, folder):
     Image.fromarray(BLOCK).save(path := folder / "a.jpg")
     path.write_bytes(path.read_bytes()[:100])
-    assert "truncated or corrupt, or a JPEG with a rare subsampling" in convert("detection", status=2)
+    assert "a.jpg: truncated or corrupt" in convert("detection", status=2)
+
+
+def test_a_jpeg_with_a_rare_subsampling_is_kept_as_it_is(convert, folder):
+    import cv2
+
+    factor = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_411]
+    (folder / "a.jpg").write_bytes(content := cv2.imencode(".jpg", BLOCK, factor)[1].tobytes())
+    assert convert("detection")["a.jpg"]["image/encoded"][0] == content
+    Image.fromarray(BLOCK).convert("CMYK").save(path := folder / "b.jpg", subsampling=2)
+    assert read_encoded(str(path))[2:6] == ("JPEG", "CMYK", *BLOCK.shape[1::-1])

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -19,7 +18,7 @@ from lensmill.errors import InputError
 IMAGE_FILE = r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _TIFF = (b"II*\0", b"MM\0*")
-_START_OF_IMAGE, _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xd8\xff", b"\xff\xda", b"\xff\xd9"
+_END_OF_IMAGE = b"\xff\xd9"
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -77,37 +76,16 @@ def opened(path: str, data: bytes) -> Iterator[Image.Image]:
 def read_encoded(path: str) -> Encoded:
     """Reads an image and checks that it is whole: a JPEG by its end marker, a PNG by its checksums."""
     data = storage.read_bytes(path)
-    if data.startswith(_START_OF_IMAGE):
-        return _jpeg(path, data)
     with opened(path, data) as image:
-        sides, format = image.size, image.format or ""
         found = Encoded(
-            path, data, format, image.mode, *sides, 1, is_deep(image), image.has_transparency_data
+            path, data, "JPEG" if image.format == "MPO" else image.format or "", image.mode, *image.size
         )
-        if format == "PNG" and b"eXIf" not in data:  # Pillow would decode it to look for the tag.
+        if found.format != "JPEG":
+            found = found._replace(is_deep=is_deep(image), has_alpha=image.has_transparency_data)
+        if found.format == "PNG" and b"eXIf" not in data:  # Pillow would decode it to look for the tag.
             image.verify()
             return found
-        image.load()
-        return found._replace(orientation=_orientation(image))
-
-
-def _jpeg(path: str, data: bytes) -> Encoded:
-    """libjpeg reads the header, where Pillow would take as long as all the rest of a conversion."""
-    try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-    except (ValueError, KeyError):
-        raise InputError(
-            f"{path}: truncated or corrupt, or a JPEG with a rare subsampling such as 4:1:0; "
-            "if it opens elsewhere, save it again"
-        ) from None
-    found = Encoded(
-        path, data, "JPEG", {"Gray": "L", "CMYK": "CMYK", "YCCK": "CMYK"}.get(colours, "RGB"), width, height
-    )
-    may_turn = b"Exif\0" in data or b"tiff:Orientation" in data[: data.find(_START_OF_SCAN)]  # EXIF or XMP.
-    if (is_closed := data.endswith(_END_OF_IMAGE)) and not may_turn:
-        return found
-    with opened(path, data) as image:
-        if not is_closed:
+        if found.format != "JPEG" or not data.endswith(_END_OF_IMAGE):
             image.load()
         return found._replace(orientation=_orientation(image))
 
