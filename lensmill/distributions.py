@@ -44,6 +44,14 @@ class Distribution(Settings):
         share = min(max(first + u * (last - first), math.ulp(0)), 1 - 2**-53)
         return min(max(mean + scale * NormalDist().inv_cdf(share), low), high)
 
+    def density(self, value: float) -> float:
+        """The probability density at a value that can be drawn. A constant has none."""
+        low, high = self.bounds
+        if self.normal:
+            first, last = self._normal_range[2:]
+            return NormalDist(*self.normal).pdf(value) / abs(last - first)
+        return 1 / (high - low) if self.uniform else 1 / (value * math.log(high / low))
+
     @cached_property
     def _normal_range(self) -> tuple[float, float, float, float]:
         """Mean, signed scale, and the cumulative probability at each bound.

@@ -1,15 +1,19 @@
 """The parts that a `Scene` is made of, for those who change one. The names in `__all__` are public."""
 
+from lensmill.physics.artefacts import Artefact
 from lensmill.physics.framing import Framing
-from lensmill.physics.lights import FramedStamp, Ring, Sersic, Spiral, Stamp
+from lensmill.physics.lights import Clumpy, FramedStamp, Ring, Sersic, Spiral, Stamp
 from lensmill.physics.masses.convergence_map import ConvergenceMap
 from lensmill.physics.masses.power_law import PowerLaw
 from lensmill.physics.masses.pseudo_jaffe import PseudoJaffe
 from lensmill.physics.masses.shear import Shear
 from lensmill.physics.masses.subhalo import Subhalo
+from lensmill.physics.stars import Star
 from lensmill.simulation.scene import Cutout, IdealisedConditions, SurveyConditions
 
 __all__ = [
+    "Artefact",
+    "Clumpy",
     "ConvergenceMap",
     "Cutout",
     "FramedStamp",
@@ -22,6 +26,7 @@ __all__ = [
     "Shear",
     "Spiral",
     "Stamp",
+    "Star",
     "Subhalo",
     "SurveyConditions",
 ]

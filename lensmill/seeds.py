@@ -41,3 +41,13 @@ def choose(cumulative_weights: Sequence[float], rng: np.random.Generator) -> int
 def draw_direction(rng: np.random.Generator) -> complex:
     """A unit vector x + iy, in any direction."""
     return cmath.rect(1, 2 * math.pi * rng.random())
+
+
+def uniform(low: float, high: float, rng: np.random.Generator) -> float:
+    """One number between two, at a fifth of the cost of `rng.uniform`."""
+    return low + (high - low) * rng.random()
+
+
+def normal(rng: np.random.Generator) -> float:
+    """One standard normal number."""
+    return float(rng.standard_normal())

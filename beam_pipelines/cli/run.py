@@ -59,9 +59,9 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
     check(output, overwrite=flags.overwrite)
     pools.check(flags.overwrite)
     if flags.overwrite or not output.is_complete():
-        try_recipe(sets)
+        try_recipe(recipe, sets)
     if flags.dry_run:
-        return _say_estimate(sets, output)
+        return _say_estimate(recipe, sets, output)
     meters = [
         scatter_meter(each.name, pools.outputs[each.name], each.producer.counts()[UNSPLIT]) for each in sets
     ]
@@ -87,15 +87,15 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
     say(f"Preview: {preview}")
 
 
-def _say_estimate(sets: Sequence[ParentSet], output: Output) -> None:
-    cost, size = estimate(sets), sets[0].recipe.examples_per_shard
+def _say_estimate(recipe: Recipe, sets: Sequence[ParentSet], output: Output) -> None:
+    cost, size = estimate(recipe, sets), recipe.examples_per_shard
     for split, count in output.plan.counts.items():
         assert count is not None
         say(f"{output.folders[split]}: {plural(count, 'lens')} in {plural(-(-count // size), 'shard')}")
     candidates = cost.sampled + cost.rejected.total()
     say(
-        f"Acceptance: {cost.sampled / candidates:.0%} of {candidates:,} candidates, "
-        f"from the first {SAMPLED_PARENTS} parents of each set"
+        f"Acceptance: {cost.sampled / candidates:.0%} of {candidates:,} candidates"
+        + f", from the first {SAMPLED_PARENTS} parents of each set" * bool(sets)
     )
     for reason, count in cost.rejected.most_common():
         say(f"  {count / candidates:>6.1%}  {reason}")

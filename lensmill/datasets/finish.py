@@ -70,6 +70,7 @@ def _finish_split(output: Output, split: str, receipts: list[Receipt], described
     }:
         join_pieces(pieces, path := storage.join(folder, TRUTH_FILE))
         checksums[TRUTH_FILE] = checksum_of(path)
+        manifest = manifest.model_copy(update=output.plan.from_truth(path) if output.plan.from_truth else {})
     manifest = manifest.model_copy(update={"files": checksums})
     unsaid = {"slots": 0} if output.plan.kind else {}  # A file that was joined from segments counts none.
     Ledger(

@@ -9,7 +9,7 @@ from importlib import metadata
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import xxhash
-from pydantic import AfterValidator, BaseModel, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, field_validator
 
 from lensmill import storage
 from lensmill.errors import InputError
@@ -145,6 +145,8 @@ class Manifest(Provenance, frozen=True):
     arrays: dict[str, ArrayLayout] = {}
     classes: dict[int, str] = {}
     """The name of each label."""
+    per_square_degree: float | None = Field(None, exclude_if=lambda value: value is None)
+    """With `survey.population`: how many lenses that pass the cuts the sky holds, judged from this split."""
 
     @field_validator("format_version")
     @classmethod

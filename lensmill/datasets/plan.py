@@ -63,6 +63,8 @@ class Plan:
     shard_name: str = "data-{shard:05d}-of-{shards:05d}.tfrecords"
     sidecars: Sidecars | None = None
     """Makes further files for a split from its manifest, before the manifest is written."""
+    from_truth: Callable[[str], Mapping[str, Any]] | None = None
+    """Gives further fields of a split's manifest, from the path of its finished truth."""
     kind: str = ""
     """A converter's format. Its records are never taken for one of our own kinds."""
     file_names: Sequence[str] = ()

@@ -64,6 +64,11 @@ class Band(Settings):
 
     name: str = Field(min_length=1, max_length=40, description="The band's name in records and in `colours`.")
     wavelengths: tuple[Positive, Positive] = Field(description="The filter's edges, in nanometres.")
+    filter: str | None = Field(
+        None,
+        description="For `spectra`: a curve of speclite, such as decam2014-g, or of GalSim, such as "
+        "galsim-ACS_wfc_F814W. A top hat between the edges if unset.",
+    )
     zero_point: float = Field(ge=0, le=50, description="The AB magnitude that gives one electron a second.")
     sky: Drawn = Field(description="The sky's brightness, in AB magnitudes a square arcsecond.")
     exposure: float = Field(ge=1e-3, le=1e8, description="Seconds in each exposure.")
@@ -74,6 +79,12 @@ class Band(Settings):
     dark_current: float = Field(0, ge=0, le=1e6, description="Electrons a second in a detector's pixel.")
     detector_pixel_scale: Positive | None = Field(
         None, description="Side of a detector's pixel in arcseconds, if it is not `pixel_scale`."
+    )
+    resampling: Literal["none", "bilinear", "lanczos3", "drizzle"] = Field(
+        "none", description="For `detector`: how exposures are resampled, which correlates their noise."
+    )
+    full_well: Positive | None = Field(
+        None, description="For `detector`: the electrons that saturate a detector's pixel in one exposure."
     )
     psf: Annotated[Psf, Field(discriminator="kind")] = Field(description="The point-spread function.")
 

@@ -88,10 +88,26 @@ class Plane(NamedTuple):
         return 2.5 * math.log10(self.distance**2 * (1 + self.z))
 
     @property
+    def modulus(self) -> float:
+        """The apparent magnitude less the absolute one, for a spectrum that is flat in frequency."""
+        return self.dimming + 10
+
+    @property
+    def hubble_rate(self) -> float:
+        """In km/s/kpc."""
+        redshifts, _, rates = _table(self.cosmology)
+        return float(np.interp(self.z, redshifts, rates))
+
+    @property
     def density(self) -> float:
         """The universe's critical density, in solar masses a cubic kpc."""
-        redshifts, _, rates = _table(self.cosmology)
-        return 3 * float(np.interp(self.z, redshifts, rates)) ** 2 / (8 * math.pi * _GRAVITY)
+        return 3 * self.hubble_rate**2 / (8 * math.pi * _GRAVITY)
+
+
+def shells(redshifts: NDArray[np.float64], step: float, cosmology: Cosmology) -> NDArray[np.float64]:
+    """The comoving cubic megaparsecs in a square arcsecond, within half a `step` of each redshift."""
+    near, far = (np.interp(redshifts + side * step / 2, *_table(cosmology)[:2]) / 1000 for side in (-1, 1))
+    return np.asarray((far**3 - near**3) / 3 * _ARCSECOND**2)
 
 
 class Planes(NamedTuple):

@@ -20,7 +20,7 @@ from lensmill.physics.stamps import CleanedStamp, cleaned, drawn_on_subpixels
 from lensmill.records.kinds import Galaxy
 from lensmill.records.slots import Truth
 
-Role = Literal["lens", "neighbour", "field"]
+Role = Literal["lens", "neighbour", "field", "companion", "central"]
 """What an unlensed light is in its scene, which names its columns of the truth. A source's is ignored."""
 _PORTRAIT_SIDE = 257
 
@@ -40,6 +40,10 @@ class Light(Protocol):
     def centre(self) -> complex:
         """Its position, x + iy."""
 
+    @property
+    def size(self) -> float:
+        """The size in arcseconds that rays must resolve: for a galaxy, its half-light radius."""
+
     def reach(self, subpixel: float) -> float:
         """The radius in arcseconds that holds nearly all its light, when it is drawn on such subpixels."""
 
@@ -57,7 +61,7 @@ class Light(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Light:
+class BaseLight:
     """What all our lights share. `radius` is in arcseconds, and `angle` in degrees from x towards y."""
 
     magnitudes: Mapping[str, float]
@@ -78,6 +82,10 @@ class _Light:
     @property
     def centre(self) -> complex:
         return complex(self.x, self.y)
+
+    @property
+    def size(self) -> float:
+        return self.radius
 
     @abstractmethod
     def reach(self, subpixel: float) -> float: ...
@@ -104,7 +112,7 @@ class _Light:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Elliptical(_Light):
+class _Elliptical(BaseLight):
     axis_ratio: float = 1.0
 
     def __post_init__(self) -> None:
@@ -144,6 +152,39 @@ class Sersic(_Elliptical):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Clumpy(Sersic):
+    """A Sérsic profile that has the share `clump_share` of its light in `clumps` knots, which `seed` fixes.
+
+    They lie as its own light does, and each has a fifth of its radius.
+    """
+
+    clumps: int
+    clump_share: float
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within(self, clumps=(1, 1000), clump_share=(0, 1))
+
+    def draw(self, grid: Grid) -> Patch:
+        image, top, left = super().draw(grid)
+        radii, angles, fluxes = seeds.generator(self.seed).random((3, self.clumps))
+        radii, angles, fluxes = 1.7 * radii**0.7, 2 * math.pi * angles, 0.1 - np.log1p(-fluxes)
+        offsets = radii * (np.cos(angles) + 1j * self.axis_ratio * np.sin(angles)) / self.axis_ratio**0.5
+        size, corner = self.radius / grid.subpixel, grid.place(self.centre) - complex(left, top)
+        image *= np.float32(1 - self.clump_share)
+        places = corner + size * self.shape.direction * offsets
+        profiles.add_clumps(image, places, fluxes * (self.clump_share / fluxes.sum()), max(0.17 * size, 0.55))
+        return Patch(image, top, left)
+
+    def truth(self) -> Truth:
+        return super().truth() | {"clumps": self.clumps, "clump_share": self.clump_share}
+
+    def lenstronomy(self) -> tuple[str, dict[str, Any]]:
+        return BaseLight.lenstronomy(self)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Spiral(_Elliptical):
     """A clumpy disk with `arms` logarithmic arms. `pitch` is in degrees, and its sign is the arms' sense.
 
@@ -176,6 +217,10 @@ class Ring(_Elliptical):
     width: float
     seed: int = 0
 
+    @property
+    def size(self) -> float:
+        return self.width
+
     def reach(self, subpixel: float) -> float:
         return max(self.radius + 4 * self.width, 2 * subpixel)
 
@@ -189,7 +234,7 @@ class Ring(_Elliptical):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stamp(_Light):
+class Stamp(BaseLight):
     """A galaxy's postage stamp, cut free of its noise and scaled to the half-light `radius`.
 
     `crop` pixels are first cut from each of its sides. `angle` is that of the stamp's x axis.

@@ -1,7 +1,6 @@
 """From one magnitude and a redshifted spectrum to a magnitude in each band."""
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Literal
@@ -12,24 +11,19 @@ from numpy.typing import NDArray
 from lensmill.errors import SettingsError
 from lensmill.physics.bands import Band
 from lensmill.physics.cosmology import Plane
+from lensmill.physics.spectra import LOG_NANOMETRES, coleman_template
 
 Template = Literal["elliptical", "spiral", "late_spiral", "irregular", "flat"]
 PerBand = NDArray[np.float64]
 _FILES = {"elliptical": "E", "spiral": "Sbc", "late_spiral": "Scd", "irregular": "Im"}
-_LOG_NANOMETRES = np.linspace(math.log(4), math.log(10_000), 8192)
+TYPES = {"elliptical": 0, "spiral": 1, "late_spiral": 2, "irregular": 3}
+"""Each template's place in the sequence of `Stars.type`."""
 
 
 @cache
 def _cumulative_flux(template: Template) -> PerBand:
-    """The integral of f_ν over ln λ, for one of Coleman, Wu and Weedman's spectra as GalSim extends them."""
-    import galsim
-
-    if template == "flat":
-        return _LOG_NANOMETRES
-    path = os.path.join(galsim.meta_data.share_dir, "SEDs", f"CWW_{_FILES[template]}_ext_more.sed")
-    angstroms, per_wavelength = np.loadtxt(path, unpack=True)
-    flux = np.interp(_LOG_NANOMETRES, np.log(angstroms / 10), per_wavelength * angstroms**2, left=0)
-    return np.maximum(flux / flux.max(), 1e-6).cumsum()
+    """The integral of f_ν over ln λ."""
+    return LOG_NANOMETRES if template == "flat" else coleman_template(_FILES[template]).cumsum()
 
 
 class Photometry:
@@ -68,7 +62,7 @@ class Photometry:
 
     def _spectrum(self, template: Template, z: float) -> list[float]:
         """Magnitudes, up to a constant. For so few numbers, plain Python is quicker than NumPy."""
-        ends = np.interp(self._edges - math.log1p(z), _LOG_NANOMETRES, _cumulative_flux(template)).tolist()
+        ends = np.interp(self._edges - math.log1p(z), LOG_NANOMETRES, _cumulative_flux(template)).tolist()
         return [
             -2.5 * math.log10((high - low) / width)
             for low, high, width in zip(*ends, self._widths, strict=True)

@@ -107,6 +107,25 @@ def _mean_of_subpixel(table: Image, form: tuple[np.float32, ...], x: float, y: f
     return total / samples**2
 
 
+def halo(grid: Grid, centre: complex, radius: float) -> Image:
+    """On the whole grid: light that falls as r⁻³ outside a core of `radius` arcseconds."""
+    core, image = np.float32(radius / grid.subpixel) ** 2, np.empty((grid.side, grid.side), np.float32)
+    table = (1 + SQUARED_RADII / core) ** np.float32(-1.5) / (np.float32(2 * math.pi) * core)
+    _draw_profile(image, grid.place(centre), 1 + 0j, 1.0, table)
+    return image
+
+
+@compiled
+def add_clumps(image: Image, places: np.ndarray, fluxes: np.ndarray, sigma: float) -> None:
+    """Adds round Gaussians at column + i row. `sigma`, in subpixels, must be 0.5 or more."""
+    reach = int(3.5 * sigma) + 1
+    for number in range(len(places)):
+        x, y, peak = places[number].real, places[number].imag, fluxes[number] / (2 * math.pi * sigma**2)
+        for row in range(max(int(y) - reach, 0), min(int(y) + reach + 2, image.shape[0])):
+            for column in range(max(int(x) - reach, 0), min(int(x) + reach + 2, image.shape[1])):
+                image[row, column] += peak * math.exp(-((column - x) ** 2 + (row - y) ** 2) / (2 * sigma**2))
+
+
 def spiral(
     grid: Grid, shape: Ellipse, radius: float, arms: int, pitch: float, rng: np.random.Generator
 ) -> Patch:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from lensmill.physics.grid import Grid
 Spectrum = NDArray[np.complex64]
 Floats = NDArray[np.float64]
 _WAVELENGTHS = 3
+_FWHM_STEP = math.log(1.01)
 _LEAST_KEPT = 1e-3
 
 
@@ -27,6 +29,16 @@ class PsfKernel(NamedTuple):
     image: Image
     """Of a star at a pixel's centre."""
 
+    @property
+    def fwhm(self) -> float:
+        """In pixels, of `image` along its middle row. The interpolation is exact for a Gaussian."""
+        row = self.image[len(self.image) // 2, len(self.image) // 2 :].tolist()
+        for radius, (inner, outer) in enumerate(pairwise(row)):
+            if outer < row[0] / 2:
+                share = math.log(2 * inner / row[0]) / math.log(inner / max(outer, 1e-6 * inner))
+                return 2 * math.sqrt(radius**2 + share * (2 * radius + 1))
+        return 2.0 * len(row) - 1
+
     def observe(self, spectrum: Spectrum, grid: Grid) -> Image:
         """The image of subpixels whose `rfft2` is given. Folding the spectrum picks one row in each pixel."""
         from scipy import fft
@@ -34,6 +46,11 @@ class PsfKernel(NamedTuple):
         folded = (spectrum * self.transfer).reshape(grid.step, grid.padded, -1).sum(axis=0)
         rows = fft.ifft(folded, axis=0, overwrite_x=True)[grid.margin : grid.margin + grid.pixels]
         return fft.irfft(rows, grid.side)[:, grid.inner][:, :: grid.step]
+
+
+def rounded_fwhm(fwhm: float) -> float:
+    """To steps of 1%, so that few kernels are computed."""
+    return math.exp(round(math.log(fwhm) / _FWHM_STEP) * _FWHM_STEP)
 
 
 _KERNELS: BoundedCache[PsfKernel] = BoundedCache(128 * MEBIBYTE, lambda kernel: kernel.transfer.nbytes)

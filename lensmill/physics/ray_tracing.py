@@ -1,5 +1,7 @@
 """Ray tracing: the source's brightness at θ − α(θ), and the number of a point's images."""
 
+import math
+
 import numpy as np
 
 from lensmill.arrays import Image, compiled, inlined
@@ -47,6 +49,51 @@ def trace(source: Image, centre: complex, alpha: Image) -> Image:
         for column in range(side):
             target[column] = bilinear(source, column - left - alpha_x[column], row - top - alpha_y[column])
     return image
+
+
+_GREATEST_STRETCH = 2.5
+"""In subpixels: how far from its middle ray a subpixel is taken to reach. Beyond lie only faint images."""
+
+
+@compiled
+def trace_finely(source: Image, zoom: int, centre: complex, alpha: Image) -> Image:
+    """`trace` for a source that has `zoom` pixels to a subpixel, and that single rays would miss.
+
+    A subpixel is mapped by its Jacobian, and sampled as finely as the source's pixels need.
+    """
+    side, middle = alpha.shape[1], (len(source) - 1) / 2
+    image, reach = np.zeros((side, side), np.float32), middle / zoom + _GREATEST_STRETCH
+    for row in range(1, side - 1):
+        for column in range(1, side - 1):
+            ray = complex(column - alpha[0, row, column], row - alpha[1, row, column]) - centre
+            if not (abs(ray.real) < reach and abs(ray.imag) < reach):
+                continue
+            right = zoom * (1 - _slope(alpha, row, column - 1, row, column + 1))
+            down = zoom * (1j - _slope(alpha, row - 1, column, row + 1, column))
+            slack = middle + (abs(right) + abs(down)) / 2
+            if not (abs(ray.real) * zoom < slack and abs(ray.imag) * zoom < slack):
+                continue
+            across = min(max(math.ceil(abs(right) - 1e-3), 1), 3 * zoom)
+            along = min(max(math.ceil(abs(down) - 1e-3), 1), 3 * zoom)
+            corner = zoom * ray + complex(middle, middle) - (right + down) / 2
+            right, down, total = right / across, down / along, 0.0
+            for j in range(along):
+                for i in range(across):
+                    place = corner + (i + 0.5) * right + (j + 0.5) * down
+                    total += bilinear(source, place.real, place.imag)
+            image[row, column] = total * zoom**2 / (across * along)
+    return image
+
+
+@inlined
+def _slope(alpha: Image, row: int, column: int, to_row: int, to_column: int) -> complex:
+    return (
+        complex(
+            alpha[0, to_row, to_column] - alpha[0, row, column],
+            alpha[1, to_row, to_column] - alpha[1, row, column],
+        )
+        / 2
+    )
 
 
 @compiled

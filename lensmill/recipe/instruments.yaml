@@ -153,3 +153,36 @@ jwst:
       zero_point: 28.19
       sky: 22.05
       psf: {<<: *jwst, blur: 0.058}
+
+cfhtls:
+  pixel_scale: 0.186
+  bands:
+    - &megacam
+      name: g
+      wavelengths: [414, 559]
+      filter: cfht_megacam-g
+      zero_point: 26.96
+      sky: 21.9
+      exposure: 500
+      exposures: 5
+      read_noise: 5
+      resampling: lanczos3
+      full_well: 105000
+      psf: {kind: moffat, fwhm: {normal: [0.78, 0.1], min: 0.55, max: 1.05}}
+    - <<: *megacam
+      name: r
+      wavelengths: [564, 685]
+      filter: cfht_megacam-r
+      zero_point: 26.47
+      sky: 20.9
+      exposures: 4
+      psf: {kind: moffat, fwhm: {normal: [0.72, 0.09], min: 0.5, max: 1}}
+    - <<: *megacam
+      name: i
+      wavelengths: [698, 843]
+      filter: cfht_megacam-i
+      zero_point: 26.24
+      sky: 19.5
+      exposure: 615
+      exposures: 7
+      psf: {kind: moffat, fwhm: {normal: [0.66, 0.11], min: 0.45, max: 1}}

@@ -5,17 +5,17 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lensmill.datasets.splits import Splits, apportion
-from lensmill.distributions import Distribution, DrawnPositive
+from lensmill.distributions import Distribution, Drawn, DrawnPositive, within
 from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
 from lensmill.inputs.kappa.settings import KappaAugmentation, KappaFov, MapFiles, SyntheticHalos
 from lensmill.inputs.vae.settings import KappaSamples, Samples
 from lensmill.physics.cosmology import Cosmology, checked_cosmology
-from lensmill.physics.masses import MassSettings, analytic_kinds
+from lensmill.physics.masses import AxisRatio, MassSettings, analytic_kinds
 from lensmill.recipe.idealised import Observation, Selection
-from lensmill.recipe.survey import Survey, SurveyCuts
+from lensmill.recipe.survey import Survey, SurveyCuts, refuse_changed
 from lensmill.settings import (
     Compression,
     Count,
@@ -64,6 +64,20 @@ class GalaxyVaeSet(GalaxyAugmentation, Samples, WeightedSet):
     """Samples of a VAE's decoder. Each is its own parent."""
 
     kind: Literal["vae"]
+
+
+class SersicSet(WeightedSet):
+    """With `survey` only: a Sérsic profile with clumps, drawn afresh for each source. It needs no data."""
+
+    kind: Literal["sersic"]
+    sersic_index: Annotated[Drawn, AfterValidator(within(0.3, 8))] = as_written(
+        {"uniform": (0.6, 1.6)}, "The Sérsic index: 1 for a disk, 4 for de Vaucouleurs's profile."
+    )
+    axis_ratio: AxisRatio = as_written({"uniform": (0.3, 1)}, "The minor axis over the major axis.")
+    clumps: float = Field(2, ge=0, le=100, description="Mean number of star-forming clumps.")
+    clump_share: Annotated[Drawn, AfterValidator(within(0, 1))] = as_written(
+        {"uniform": (0.1, 0.5)}, "The clumps' share of the light."
+    )
 
 
 class _MapAugmentation(KappaAugmentation):
@@ -150,7 +164,7 @@ class Recipe(Settings):
         description="Planck18, Planck15, Planck13, WMAP9 or WMAP7; or a flat one: {H0: 70, Om0: 0.3}.",
     )
     galaxies: Annotated[
-        list[Annotated[GalaxySet, Field(discriminator="kind")]], BeforeValidator(_as_list)
+        list[Annotated[GalaxySet | SersicSet, Field(discriminator="kind")]], BeforeValidator(_as_list)
     ] = Field(description="The sets of sources.")
     kappa: Annotated[list[Annotated[MassSet, Field(discriminator="kind")]], BeforeValidator(_as_list)] = (
         Field(description="The sets of masses.")
@@ -194,6 +208,10 @@ class LensRecipe(Recipe):
                 raise ValueError(
                     f"kappa: the kind {each.kind} needs a survey section; the kind synthetic makes maps"
                 )
+        if any(isinstance(each, SersicSet) for each in self.galaxies):
+            raise ValueError(
+                "galaxies: the kind sersic needs a survey section; the kind synthetic makes stamps"
+            )
         return self
 
 
@@ -202,3 +220,14 @@ class SurveyRecipe(Recipe):
 
     survey: Survey = Field(description="The instrument and the scene.")
     selection: SurveyCuts | None = Field(None, description="The cuts; without this section there are none.")
+
+    @model_validator(mode="after")
+    def _check_population(self) -> Self:
+        for number, each in enumerate(self.kappa if self.survey.population else ()):
+            keys = [key for key in (*_RADII, "velocity_dispersion") if key in type(each).model_fields]
+            refuse_changed(each, "survey.population", f"kappa[{number}].", *keys)
+            if not getattr(each, "augment", True):
+                raise ValueError(
+                    f"kappa[{number}]: survey.population scales each map, so augment must be true"
+                )
+        return self

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
 from lensmill.distributions import Drawn, DrawnNonNegative, DrawnOffset, DrawnPositive, within
 from lensmill.limits import MAX_RAYS
@@ -11,10 +11,21 @@ from lensmill.physics.bands import Band, ImagePsf
 from lensmill.physics.masses.subhalo import Subhalos
 from lensmill.physics.photometry import Template
 from lensmill.recipe.instruments import with_preset
+from lensmill.recipe.sky import (
+    Detector,
+    Environment,
+    Population,
+    SkyField,
+    SkyNegatives,
+    SpectraSpread,
+    Stretch,
+)
 from lensmill.settings import Location, Natural, NonNegative, Settings, as_written, suggestion, with_synonym
 
 MAX_REDSHIFT = 20
 _MOST_FIELD_GALAXIES = 100_000
+_LARGEST_FIELD = 100
+"""In square arcminutes."""
 
 Templates = Annotated[
     list[Template],
@@ -125,6 +136,7 @@ class Negatives(Settings):
     )
     spiral: NonNegative = Field(1, description="Weight of a lens galaxy with a disk and arms.")
     ring: NonNegative = Field(1, description="Weight of a lens galaxy with a star-forming ring.")
+    sky: SkyNegatives | None = Field(None, description="Negatives from the whole sky; {} for the defaults.")
     also_in_lenses: bool = Field(
         True, description="Lenses get contaminants as often, so that these tell nothing."
     )
@@ -161,10 +173,24 @@ class Survey(Settings):
     shear: Annotated[Drawn, AfterValidator(within(0, 0.9))] = as_written(
         {"uniform": (0, 0.08)}, "Strength of the external shear, whose direction is random."
     )
+    population: Population | None = Field(
+        None, description="Draw redshifts, masses and lights as the sky has them; {} for the defaults."
+    )
+    environment: Environment | None = Field(None, description="Companions and groups; {} for the defaults.")
     subhalos: Subhalos | None = Field(None, description="Dark substructure; {} for the defaults.")
     source: SourceLight = as_written({}, "The lensed galaxy.")
     lens_light: LensLight | None = as_written({}, "The lens galaxy; null for none.")
     field_galaxies: FieldGalaxies | None = Field(None, description="Unrelated galaxies; {} for the defaults.")
+    field: SkyField | None = Field(
+        None, description="Unrelated galaxies and stars as the sky has them, in place of `field_galaxies`."
+    )
+    spectra: SpectraSpread | None = Field(None, description="Realistic colours; {} for the defaults.")
+    detector: Detector | None = Field(
+        None, description="Correlated noise and artefacts; {} for the defaults."
+    )
+    stretch: Stretch | None = Field(
+        None, description="Also store an 8-bit colour image; {} for the defaults."
+    )
     background: Background | None = Field(
         None, description="Real cut-outs in place of the simulated sky: {path: FILE}."
     )
@@ -202,6 +228,7 @@ class Survey(Settings):
         if len(set(names)) < len(names):
             raise ValueError(f"bands: {max(names, key=names.count)!r} is listed twice")
         coloured = [name for light in (self.source, self.lens_light) if light for name in light.colours]
+        coloured += (self.stretch and self.stretch.bands) or ()
         for name in {self.reference_band or names[0], *coloured} - set(names):
             raise ValueError(f"there is no band {name!r}; {suggestion(name, names)}")
         if self.psf_pixels % 2 == 0:
@@ -217,7 +244,29 @@ class Survey(Settings):
             raise ValueError("z_source must be above z_lens")
         if self.negatives and not self.lens_light and (self.negatives.spiral or self.negatives.ring):
             raise ValueError("negatives: spirals and rings belong to lens_light; set their weights to 0")
+        if self.field and self.field_galaxies:
+            raise ValueError("field takes the place of field_galaxies; give only one of them")
+        if self.field and area > _LARGEST_FIELD:
+            raise ValueError(
+                f"field: an image of {area:,.0f} square arcminutes is too large; is pixel_scale in arcseconds?"
+            )
+        if self.population:
+            refuse_changed(self, "population", "", "z_lens", "z_source")
+            drawn = ("magnitude", "magnitude_redshift", "sed", "half_light_radius", "radius_unit")
+            refuse_changed(self.source, "population", "source.", *drawn, "offset")
+            if self.lens_light:
+                refuse_changed(self.lens_light, "population", "lens_light.", *drawn)
         return self
+
+
+def refuse_changed(section: Settings, owner: str, prefix: str, *keys: str) -> None:
+    """Raises if a key, which the section `owner` leaves without effect, is not at its default."""
+    for key in keys:
+        declared = type(section).model_fields[key]
+        if getattr(section, key) != TypeAdapter(declared.rebuild_annotation()).validate_python(
+            declared.default
+        ):
+            raise ValueError(f"{prefix}{key} has no effect, since {owner} draws it; remove one of them")
 
 
 class SurveyCuts(Settings):
@@ -236,6 +285,11 @@ class SurveyCuts(Settings):
         0, description="Reject lenses whose √Σ arcs² / variance, over all pixels and bands, is less."
     )
 
+    resolved: bool = Field(
+        False,
+        description="Reject lenses whose images the seeing blends, or whose arcs it hides (Collett 2015).",
+    )
+
     @model_validator(mode="before")
     @classmethod
     def _merge_names(cls, values: Any) -> Any:
@@ -252,4 +306,4 @@ class SurveyCuts(Settings):
                 and (truth[column] < limit if side == "min" else truth[column] > limit)
             ):
                 return name
-        return None
+        return "resolved" if self.resolved and truth.get("resolved") is False else None

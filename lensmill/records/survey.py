@@ -44,6 +44,12 @@ class SurveyImage(Record):
     mask: Image | None = array(
         "mask", square("pixels"), "1 where the arcs reach 1 sigma over all bands.", optional=True
     )
+    rgb: Image | None = array(
+        "rgb",
+        (*square("pixels"), 3),
+        "The image through `stretch`: whole numbers from 0 to 255.",
+        optional=True,
+    )
     lens_magnitude: Image = array("lens magnitude", (_BANDS,), "Magnitude of the whole lens galaxy.", "mag")
     source_magnitude: Image = array(
         "source magnitude", (_BANDS,), "Magnitude of the source before lensing.", "mag"
@@ -54,8 +60,8 @@ class SurveyImage(Record):
         "example id", "The index in its split, and the key of its row in truth.parquet."
     )
     galaxy_set: int = integer("galaxy set", "Position in the recipe's list of galaxies; -1 for a negative.")
-    galaxy_id: int = integer("galaxy id", "The source's parent within that set; -1 for a negative.")
-    kappa_set: int = integer("kappa set", "Position in the recipe's list of kappa.")
+    galaxy_id: int = integer("galaxy id", "The source's parent within that set; -1 if it has none.")
+    kappa_set: int = integer("kappa set", "Position in the recipe's list of kappa; -1 if there is no mass.")
     kappa_id: int = integer("kappa id", "The map's parent within that set; -1 for a power law.")
     images: int = integer(
         "images", "Number of images of the source's centre that are magnified by 0.1 or more."
@@ -88,6 +94,8 @@ class SurveyImage(Record):
         """
         if not features.keys() >= cls.marks:
             return False
+        if key in ("galaxy id", "galaxy set", "kappa id", "kappa set") and NO_PARENT in features.get(key, ()):
+            return True
         if key in ("galaxy id", "galaxy set"):
             return not np.any(features["is lens"])
         return key == "kappa id" and bool(np.any(features.get("slope", 0)))

@@ -30,23 +30,22 @@ _FEW, _MANY = 2, 64
 _CHECKED_MAP_BYTES = 256 * MEBIBYTE
 
 
-def try_recipe(sets: Sequence[ParentSet]) -> None:
+def try_recipe(recipe: Recipe, sets: Sequence[ParentSet]) -> None:
     """Raises what the job would: for a bad map, too few parents, or cuts that nothing passes.
 
     Only when a few parents give no lens are more of them drawn.
     """
     for parents in sets:
         _check_small_map_set(parents)
-    recipe = sets[0].recipe
     with contextlib.suppress(SelectionError):
-        if _makes_an_example(sets, _FEW, max_attempts=100):
+        if _makes_an_example(recipe, sets, _FEW, max_attempts=100):
             return
-    _makes_an_example(sets, _MANY, max(recipe.max_attempts, 1000))
+    _makes_an_example(recipe, sets, _MANY, max(recipe.max_attempts, 1000))
 
 
-def _makes_an_example(sets: Sequence[ParentSet], size: int, max_attempts: int) -> bool:
+def _makes_an_example(recipe: Recipe, sets: Sequence[ParentSet], size: int, max_attempts: int) -> bool:
     parents = first_parents(sets, size)
-    return bool(parents and trial_simulator(sets[0].recipe, parents, max_attempts=max_attempts).example(0))
+    return bool(parents and trial_simulator(recipe, parents, max_attempts=max_attempts).example(0))
 
 
 def trial_simulator(recipe: Recipe, parents: FixedParents, **changes: Any) -> Simulator:
@@ -115,9 +114,8 @@ class Estimate:
     pool_seconds: float
 
 
-def estimate(sets: Sequence[ParentSet]) -> Estimate:
+def estimate(recipe: Recipe, sets: Sequence[ParentSet]) -> Estimate:
     """Renders and compresses a sample on one core, and scales its CPU time and size up. Writes nothing."""
-    recipe = sets[0].recipe
     # Parents of a large pool are seldom drawn twice in a row, so nothing cached may flatter the sample.
     if not (parents := first_parents(sets, SAMPLED_PARENTS, pool_sized=True)):
         raise SettingsError(f"signal_pixels drops each of the first {SAMPLED_PARENTS} galaxies of a set")
@@ -133,7 +131,7 @@ def estimate(sets: Sequence[ParentSet]) -> Estimate:
     writer.finish()
     scale = recipe.count / sampled
     seconds = (time.thread_time() - start) * scale
-    pool_bytes, pool_seconds = map(sum, zip(*map(_pool_cost, sets), strict=True))
+    pool_bytes, pool_seconds = map(sum, zip((0, 0), *map(_pool_cost, sets), strict=True))
     return Estimate(sampled, rejected, sum(sizes) * scale, seconds, pool_bytes, pool_seconds)
 
 

@@ -1,8 +1,11 @@
 """A recipe's examples as the elements of a dataset, drawn from prepared pools."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
+from lensmill import storage
 from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.plan import Plan, Task
 from lensmill.datasets.producers import Producer
@@ -15,6 +18,7 @@ from lensmill.records.record import Record
 from lensmill.records.survey import SurveyImage
 from lensmill.simulation.parents import inputs_of, parent_sets
 from lensmill.simulation.pools import PoolFolder
+from lensmill.simulation.survey_population import lenses_of
 from lensmill.simulator import Simulator, simulator_with
 
 _BATCH_PIXELS = 2**18
@@ -50,6 +54,9 @@ class ExampleProducer(Producer):
         return replace(
             super().plan(examples_per_shard),
             compression_type=recipe.compression_type,
+            from_truth=partial(_abundance, recipe)
+            if isinstance(recipe, SurveyRecipe) and recipe.survey.population
+            else None,
             may_rise=("count", "max_attempts"),
             grain=LABEL_BLOCK if isinstance(recipe, SurveyRecipe) and recipe.survey.negatives else 1,
         )
@@ -77,6 +84,21 @@ class ExampleProducer(Producer):
     def simulator(self, split: str) -> Simulator:
         """The simulator of a split, on these pools."""
         return simulator_with(self.recipe, split, self._pools)
+
+
+def _abundance(recipe: SurveyRecipe, truth: str) -> dict[str, float]:
+    """The population's pairs on a square degree, times the weighted share of its candidates that passed."""
+    from pyarrow import parquet
+
+    weight, candidates = 0.0, 0
+    with storage.open_file(truth) as file:
+        table = parquet.ParquetFile(file)
+        columns = ["weight", "attempts"]
+        for batch in table.iter_batches(columns=columns) if "weight" in table.schema_arrow.names else ():
+            weights, attempts = batch.drop_null().to_pydict().values()
+            weight, candidates = weight + math.fsum(weights), candidates + sum(attempts)
+    found = lenses_of(recipe).per_square_degree * weight / candidates if candidates else None
+    return {"per_square_degree": float(f"{found:.4g}")} if found else {}
 
 
 def rendering_paths(recipe: Recipe) -> list[str]:

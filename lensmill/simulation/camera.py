@@ -13,15 +13,16 @@ from lensmill.arrays import Image, Orientation
 from lensmill.datasets.splits import apportion
 from lensmill.errors import InputError, SettingsError
 from lensmill.inputs.cutouts import Cutouts
+from lensmill.physics.artefacts import MASKED_VARIANCE, Artefact
 from lensmill.physics.bands import Band, ImagePsf, OpticalPsf
 from lensmill.physics.grid import Grid
 from lensmill.physics.noise import add_noise, shot_noise
 from lensmill.physics.photometry import PerBand
-from lensmill.physics.psf import BandPsf, PsfKernel
+from lensmill.physics.psf import BandPsf, PsfKernel, rounded_fwhm
+from lensmill.physics.resampling import filter_matrix, noise_taps, variance_share
 from lensmill.recipe.survey import Survey
 from lensmill.simulation.scene import Cutout, SurveyConditions
 
-_FWHM_STEP = math.log(1.01)
 _SIGMAS_PER_DEVIATION = 1.4826
 """For a normal distribution's median absolute deviation."""
 _DEEPEST = 100
@@ -32,11 +33,13 @@ class Exposure(NamedTuple):
     """One scene's conditions as pixels. Arrays have bands first; light is in electrons a second."""
 
     psfs: Sequence[PsfKernel]
+    seconds: Image
     variance: Image
-    """Of an empty pixel."""
+    """Of an empty pixel, before any resampling."""
     sky: Image
     """The sky and dark current, whose mean is subtracted."""
     cutout: Image | None
+    conditions: SurveyConditions
 
 
 class Camera:
@@ -60,6 +63,17 @@ class Camera:
         self._read_variance = (
             _column([band.exposures * band.read_noise**2 for band in bands]) * detector_pixels
         )
+        self._full_rates = detector_pixels * _column([(b.full_well or math.inf) / b.exposure for b in bands])
+        is_correlated = survey.detector and survey.detector.correlated_noise and not survey.background
+        taps = [
+            noise_taps(
+                band.resampling if is_correlated else "none", (band.detector_pixel_scale or scale) / scale
+            )
+            for band in bands
+        ]
+        self._border = max(map(len, taps)) // 2
+        self._filters = np.array([filter_matrix(each, survey.pixels, self._border) for each in taps])
+        self._variance_shares = _column(list(map(variance_share, taps)))
         if background := survey.background:
             self._cutouts = Cutouts(background.path, background.key, len(bands), survey.pixels)
             if len(self._cutouts) < len(shares):
@@ -77,8 +91,8 @@ class Camera:
             if isinstance(band.psf, ImagePsf):
                 psf_image[band.name] = seeds.below(len(self._psf_images[band.name]), rng)
             elif not isinstance(band.psf, OpticalPsf):
-                steps, (low, high) = math.log(band.psf.fwhm.draw(rng)) / _FWHM_STEP, band.psf.fwhm.bounds
-                psf_fwhm[band.name] = min(max(math.exp(round(steps) * _FWHM_STEP), low), high)
+                low, high = band.psf.fwhm.bounds
+                psf_fwhm[band.name] = min(max(rounded_fwhm(band.psf.fwhm.draw(rng)), low), high)
         if not survey.background:
             sky = {band.name: band.sky.draw(rng) for band in survey.bands}
             return SurveyConditions(psf_fwhm=psf_fwhm, psf_image=psf_image, sky=sky)
@@ -89,13 +103,17 @@ class Camera:
 
     def exposure(self, conditions: SurveyConditions) -> Exposure | None:
         """None if the cut-out has a missing pixel: one that is not finite, or far below the sky."""
-        survey = self._survey
+        survey, factors = self._survey, self._by_band(conditions.exposure_factor, 1)
+        if not (factors > 0).all():
+            raise SettingsError("exposure_factor must be above 0")
+        seconds = self._seconds * factors
         try:
             psfs = [self._psf(band, conditions) for band in survey.bands]
             if not conditions.background:
                 glow = [10 ** (0.4 * (band.zero_point - conditions.sky[band.name])) for band in survey.bands]
                 sky: Any = _column(glow) * survey.pixel_scale**2 + self._dark
-                return Exposure(psfs, sky / self._seconds + self._read_variance / self._seconds**2, sky, None)
+                empty: Any = sky / seconds + self._read_variance * factors / seconds**2
+                return Exposure(psfs, seconds, empty, sky, None, conditions)
         except KeyError as band:
             raise SettingsError(
                 f"the scene's conditions lack the PSF or the sky of the band {band}"
@@ -104,15 +122,24 @@ class Camera:
         if not np.isfinite(cutout).all():
             return None
         spread = _column([_noise_of(plane) for plane in cutout])
-        variance = np.maximum(spread**2, 1 / self._seconds**2)
+        variance = np.maximum(spread**2, 1 / seconds**2)
         if (cutout < np.median(cutout, axis=(1, 2), keepdims=True) - _DEEPEST * np.sqrt(variance)).any():
             return None
-        return Exposure(psfs, variance, np.zeros_like(spread), cutout)
+        return Exposure(psfs, seconds, variance, np.zeros_like(spread), cutout, conditions)
 
-    def significance(self, arcs: Image, variance: Image) -> Image:
+    def significance(self, arcs: Image, variance: Image, exposure: Exposure) -> Image:
         """arcs² / variance in each pixel. Even under a noiseless sky, the arcs have their own noise."""
-        least = np.maximum(np.abs(arcs) / self._seconds, np.finfo(np.float32).tiny)
+        least = np.maximum(np.abs(arcs) / exposure.seconds, np.finfo(np.float32).tiny)
         return np.asarray(arcs**2 / np.maximum(variance, least))
+
+    def signal_to_noise(self, arcs: Image, variance: Image, exposure: Exposure) -> float:
+        """That of a filter that weights each pixel by arcs / variance, with the noise's correlation."""
+        squared = self.significance(arcs, variance, exposure).sum(axis=(1, 2))
+        if self._border:
+            scaled = arcs / np.sqrt(np.maximum(variance, np.finfo(np.float32).tiny))
+            spread = ((self._filters.transpose(0, 2, 1) @ scaled @ self._filters) ** 2).sum(axis=(1, 2))
+            squared = squared * np.divide(squared, spread, out=np.ones_like(squared), where=spread > 0)
+        return math.sqrt(squared.sum())
 
     def blurred(self, subpixels: Image, exposure: Exposure, rates: PerBand | None = None) -> Image:
         """The pixels of a plane for each band; or, with `rates`, of one plane times each band's rate."""
@@ -125,29 +152,70 @@ class Camera:
                 for n, each in enumerate(exposure.psfs)
             ]
         )
+        if calibration := exposure.conditions.calibration:
+            image *= 10 ** (-0.4 * self._by_band(calibration, 0))
         return image if rates is None else image * _column(rates.tolist())
 
     def variance(self, light: Image, exposure: Exposure) -> Image:
-        """Of each pixel that holds some light. A cut-out's own objects count too, where they stand out."""
+        """Of each pixel, before any resampling. A cut-out's own objects count too, where they stand out."""
         if exposure.cutout is not None:
             light = light + np.where(exposure.cutout**2 > 9 * exposure.variance, exposure.cutout, 0)
-        return np.asarray(exposure.variance + np.maximum(light, 0) / self._seconds, np.float32)
+        return np.asarray(exposure.variance + np.maximum(light, 0) / exposure.seconds, np.float32)
+
+    def pixel_variance(self, light: Image, exposure: Exposure) -> Image:
+        """Of each pixel of the finished image."""
+        variance = self.variance(light, exposure)
+        if self._border:
+            variance *= self._variance_shares
+        for mask in (each for each in exposure.conditions.artefacts if each.kind == "mask"):
+            variance[self._planes_of(mask)] *= 1 + MASKED_VARIANCE * mask.footprint(self._grid)
+        return variance
 
     def exposed(self, light: Image, exposure: Exposure, rng: np.random.Generator) -> Image:
         """The sky-subtracted image. A cut-out brings the sky's and the detector's noise with it."""
-        expected = (np.maximum(light, 0) + exposure.sky.astype(float)) * self._seconds
-        image = shot_noise(expected, rng)
+        wide = np.maximum(light, 0)
+        if border := self._border:
+            edges = np.clip(np.arange(-border, self._grid.pixels + border), 0, self._grid.pixels - 1)
+            wide = wide[:, edges][:, :, edges]
+        noise = shot_noise(np.ascontiguousarray((wide + exposure.sky.astype(float)) * exposure.seconds), rng)
         if exposure.cutout is not None:
-            return light + image / self._seconds + exposure.cutout
-        for plane, variance in zip(image, self._read_variance.ravel().tolist(), strict=True):
+            return self._marred(light + noise / exposure.seconds + exposure.cutout, exposure)
+        read = self._read_variance * exposure.seconds / self._seconds
+        for plane, variance in zip(noise, read.ravel().tolist(), strict=True):
             add_noise(plane, variance**0.5, rng)
-        return light + image / self._seconds
+        if border:
+            noise = self._filters @ noise @ self._filters.transpose(0, 2, 1)
+        return self._marred(light + noise / exposure.seconds, exposure)
 
     def is_countable(self, light: Image, exposure: Exposure) -> bool:
         """Whether every pixel's electrons are finite, and few enough to draw."""
-        return bool(
-            ((np.abs(light).max(axis=(1, 2), keepdims=True) + exposure.sky) < 1e18 / self._seconds).all()
-        )
+        brightest = np.abs(light).max(axis=(1, 2), keepdims=True) + exposure.sky
+        return bool((brightest < 1e18 / exposure.seconds).all())
+
+    def _marred(self, image: Image, exposure: Exposure) -> Image:
+        """Adds the sky's error and the artefacts, and saturates."""
+        conditions, detector = exposure.conditions, self._survey.detector
+        if conditions.sky_error or conditions.artefacts:
+            sigma = np.sqrt(exposure.variance * self._variance_shares)
+            image += sigma * self._by_band(conditions.sky_error, 0)
+            for artefact in conditions.artefacts:
+                planes, footprint = self._planes_of(artefact), artefact.footprint(self._grid)
+                if artefact.kind == "mask":
+                    image[planes] *= 1 - footprint
+                else:
+                    image[planes] += artefact.strength * sigma[planes] * footprint
+        if detector and detector.saturation:
+            np.minimum(image, np.maximum(self._full_rates - exposure.sky, 0), out=image)
+        return image
+
+    def _planes_of(self, artefact: Artefact) -> slice:
+        names = self._survey.band_names
+        if artefact.band and artefact.band not in names:
+            raise SettingsError(f"an artefact's band: there is no {artefact.band!r}, only {', '.join(names)}")
+        return slice(first := names.index(artefact.band), first + 1) if artefact.band else slice(None)
+
+    def _by_band(self, values: Mapping[str, float], default: float) -> Image:
+        return _column([values.get(band.name, default) for band in self._survey.bands])
 
     def _psf(self, band: Band, conditions: SurveyConditions) -> PsfKernel:
         kernels = self._psfs[band.name]

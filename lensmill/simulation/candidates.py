@@ -9,21 +9,22 @@ from typing import ClassVar, NamedTuple, cast
 import numpy as np
 
 from lensmill.errors import InputError, SelectionError, SettingsError
-from lensmill.physics.lights import Stamp
+from lensmill.physics.lights import Light, Stamp
 from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
 from lensmill.recipe.survey import SurveyCuts
 from lensmill.records.record import Record
 from lensmill.records.slots import Truth
 from lensmill.simulation import selection
+from lensmill.simulation.camera import Exposure
+from lensmill.simulation.detector import varied
 from lensmill.simulation.idealised_renderer import IdealisedRenderer
 from lensmill.simulation.pools import ParentSampler
-from lensmill.simulation.populations import IdealisedPopulation, SurveyPopulation
+from lensmill.simulation.populations import IdealisedPopulation
 from lensmill.simulation.scene import Scene
 from lensmill.simulation.streams import Streams
-from lensmill.simulation.survey_renderer import SurveyRenderer
+from lensmill.simulation.survey_population import SurveyPopulation
+from lensmill.simulation.survey_renderer import Rendered, SurveyRenderer
 
-_LEAST_RADIUS = 0.5
-"""In arcseconds: stands in for the Einstein radius of a mass that has none."""
 Accepted = tuple[Scene, Record, Truth]
 
 
@@ -70,9 +71,8 @@ class Candidates(ABC):
         tally = ", ".join(f"{count} failed {reason}" for reason, count in rejected.most_common())
         # Whatever reached the last of these cuts failed it, so relaxing only an earlier one may not help.
         blocking = max(rejected, key=self.reasons.index)
-        remedy = (
-            f"Relax {blocking}" if blocking.startswith(("min_", "max_", "edge_")) else f"Look into {blocking}"
-        )
+        is_cut = blocking.startswith(("min_", "max_", "edge_", "resolved"))
+        remedy = f"Relax {blocking}" if is_cut else f"Look into {blocking}"
         where = f" for lens {index} of {self._split}" if self._split else ""
         raise SelectionError(
             f"selection: none of {max_attempts} candidates{where} passed the cuts: {tally}. "
@@ -113,7 +113,7 @@ class IdealisedCandidates(Candidates):
 
 
 class SurveyCandidates(Candidates):
-    """Makes `SurveyImage` records. A negative is a lens that passed the cuts, without its source."""
+    """Makes `SurveyImage` records. A matched negative is a lens that passed the cuts, without its source."""
 
     reasons = selection.SURVEY_REASONS
 
@@ -123,20 +123,24 @@ class SurveyCandidates(Candidates):
         super().__init__(recipe.seed, split)
         self._population = SurveyPopulation(recipe, split, samplers, maps_as_stored)
         self._renderer = SurveyRenderer(recipe, split)
+        self._survey = recipe.survey
         self._cuts = recipe.selection or SurveyCuts.parse({})
 
     def _candidate(self, streams: Streams) -> Accepted | str:
         population, renderer, cuts = self._population, self._renderer, self._cuts
+
+        if population.label(streams.index) == "sky":
+            return self._sky_object(streams)
 
         # The source is placed by the smooth mass alone, so that subhalos do not move it.
         if not (scene := population.draw_lens(streams)):
             return "z_source"
         with _naming_parents(scene):
             smooth = renderer.deflect(scene)
-        radius = smooth.einstein_radius or scene.masses[0].truth(scene.planes).get("theta_e", _LEAST_RADIUS)
-        scene = population.add_source(scene, smooth.caustics, radius, streams)
-        source = cast(Stamp, scene.sources[0])
-        if not source.cleaned.reach:
+        radius, caustics = population.caustics(scene, smooth.einstein_radius, smooth.caustics)
+        scene = population.add_source(scene, caustics, radius, streams)
+        source = cast(Light, scene.sources[0])
+        if isinstance(source, Stamp) and not source.cleaned.reach:
             return "blank_stamp"
         scene = population.add_subhalos(scene, streams)
         deflection = renderer.deflect(scene, smooth)
@@ -151,16 +155,18 @@ class SurveyCandidates(Candidates):
         if reason := cuts.failed_by(measured):
             return reason
 
-        conditions = renderer.camera.draw_conditions(streams["conditions"])
-        if not (exposure := renderer.camera.exposure(conditions)):
+        if not (exposure := self._exposure(streams)):
             return "background_not_finite"
+        measured["resolved"] = renderer.is_resolved(scene, deflection, arcs[0], exposure)
+        if reason := cuts.failed_by(measured):
+            return reason
         arc_light = renderer.arc_light(arcs, exposure)
         if (
             cuts.min_signal_to_noise
             and renderer.signal_to_noise(arc_light, None, exposure) < cuts.min_signal_to_noise
         ):
             return "min_signal_to_noise"  # Other light can only add noise.
-        scene = population.add_foreground(scene, conditions, radius, arcs[0].magnification, streams)
+        scene = population.add_foreground(scene, exposure.conditions, radius, arcs[0].magnification, streams)
         light = renderer.foreground(scene, exposure)
         if not renderer.is_countable(light, arc_light, exposure):
             return selection.NOT_FINITE
@@ -168,10 +174,28 @@ class SurveyCandidates(Candidates):
         if reason := cuts.failed_by(measured):
             return reason
 
-        scene = scene.without_sources() if population.is_negative(streams.index) else scene
-        return scene, *renderer.record(
-            scene, deflection, arcs, light, arc_light, exposure, measured, streams["noise"]
-        )
+        scene = scene if population.label(streams.index) == "lens" else scene.without_sources()
+        rendered = Rendered(deflection, exposure, light, arc_light, measured)
+        return scene, *renderer.record(scene, rendered, streams["noise"])
+
+    def _sky_object(self, streams: Streams) -> Accepted | str:
+        """A negative that is no lens galaxy. No cut applies to it."""
+        renderer = self._renderer
+        if not (exposure := self._exposure(streams)):
+            return "background_not_finite"
+        scene = self._population.draw_sky_object(exposure.conditions, streams)
+        light = renderer.foreground(scene, exposure)
+        if not renderer.camera.is_countable(light, exposure):
+            return selection.NOT_FINITE
+        rendered = Rendered(renderer.deflect(scene), exposure, light, None, {})
+        return scene, *renderer.record(scene, rendered, streams["noise"])
+
+    def _exposure(self, streams: Streams) -> Exposure | None:
+        camera, survey = self._renderer.camera, self._survey
+        conditions = camera.draw_conditions(streams["conditions"])
+        if survey.detector or survey.spectra:
+            conditions = varied(conditions, survey, streams["detector"])
+        return camera.exposure(conditions)
 
 
 @contextlib.contextmanager

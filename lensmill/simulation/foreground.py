@@ -1,21 +1,26 @@
 """Drawing a survey's unlensed lights: the lens galaxy, contaminants, field galaxies."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, cast
 
 from numpy.random import Generator
 
-from lensmill.physics.cosmology import Plane
+from lensmill.physics.abundances import typical_stars
+from lensmill.physics.cosmology import Plane, Planes
 from lensmill.physics.grid import Ellipse
-from lensmill.physics.lights import Light, Ring, Sersic, Spiral, Stamp
-from lensmill.physics.photometry import Photometry, Template
+from lensmill.physics.lights import Light, Ring, Sersic, Spiral
+from lensmill.physics.photometry import TYPES, Photometry, Template
+from lensmill.physics.spectra import Stars
 from lensmill.recipe.survey import FOREGROUNDS, FieldGalaxies, LensLight, LightSettings, Survey
 from lensmill.records.slots import Truth
 from lensmill.seeds import below, choose, draw_direction
+from lensmill.simulation.environments import companion_lights
+from lensmill.simulation.galaxy_types import Galaxies, Magnitudes, dimmed
 from lensmill.simulation.scene import Scene
+from lensmill.simulation.sky_objects import SkyObjects, SourceShape, placed
 from lensmill.simulation.streams import Streams
 
 _FIELD_TEMPLATES: tuple[Template, ...] = (
@@ -29,31 +34,61 @@ _FIELD_TEMPLATES: tuple[Template, ...] = (
 _FIELD_COLUMNS = ("x", "y", "magnitude", "z", "radius", "sersic_index", "axis_ratio", "angle", "sed")
 
 
-def draw_light(
-    role: str, light: LightSettings, plane: Plane, photometry: Photometry, rng: Generator, notes: Truth
-) -> tuple[dict[str, float], float]:
-    """A galaxy's magnitude in each band, and its half-light radius in arcseconds."""
-    radius = light.half_light_radius.draw(rng) / (plane.kpc_per_arcsec if light.radius_unit == "kpc" else 1)
-    notes[f"{role}_drawn_magnitude"] = magnitude = light.magnitude.draw(rng)
-    notes[f"{role}_sed"] = template = light.sed[below(len(light.sed), rng)]
-    if light.magnitude_redshift:
-        magnitude += photometry.dimming(template, Plane.at(light.magnitude_redshift, plane.cosmology), plane)
-    magnitudes = photometry.magnitudes(magnitude, template, plane.z)
-    for band, colour in light.colours.items():
-        notes[f"{role}_colour_{band}"] = offset = colour.draw(rng)
-        magnitudes[band] += offset
-    return magnitudes, radius
-
-
 class Foreground:
-    """Draws a survey's unlensed lights."""
+    """Draws a survey's unlensed lights, and the brightness of its sources."""
 
-    def __init__(self, survey: Survey, photometry: Photometry) -> None:
+    def __init__(self, survey: Survey, photometry: Photometry, galaxies: Galaxies, sky: SkyObjects) -> None:
         self._survey = survey
         self._photometry = photometry
+        self._galaxies = galaxies
+        self._sky = sky
         self._weights = list(
             accumulate(getattr(survey.negatives, name, name == "alone") for name in FOREGROUNDS)
         )
+
+    def draw_light(
+        self, role: str, light: LightSettings, plane: Plane, rng: Generator, notes: Truth
+    ) -> tuple[Magnitudes, float]:
+        """A galaxy's magnitude in each band, and its half-light radius in arcseconds, from its settings."""
+        radius = light.half_light_radius.draw(rng) / (
+            plane.kpc_per_arcsec if light.radius_unit == "kpc" else 1
+        )
+        magnitude = drawn = light.magnitude.draw(rng)
+        notes[f"{role}_sed"] = template = light.sed[below(len(light.sed), rng)]
+        if light.magnitude_redshift:
+            near = Plane.at(light.magnitude_redshift, plane.cosmology)
+            magnitude += self._photometry.dimming(template, near, plane)
+        magnitudes = self.coloured(
+            role, light, magnitude, self._spectrum(template, plane.z, rng), plane.z, rng, notes
+        )
+        notes[f"{role}_drawn_magnitude"] = drawn
+        return magnitudes, radius
+
+    def coloured(
+        self,
+        role: str,
+        light: LightSettings,
+        magnitude: float,
+        spectrum: Stars | Template,
+        z: float,
+        rng: Generator,
+        notes: Truth,
+    ) -> Magnitudes:
+        """Each band's magnitude, with the settings' `colours`."""
+        magnitudes, notes[f"{role}_drawn_magnitude"] = self._magnitudes(magnitude, spectrum, z), magnitude
+        if isinstance(spectrum, Stars):
+            notes[f"{role}_type"], notes[f"{role}_dust"] = spectrum
+        for band, colour in light.colours.items():
+            notes[f"{role}_colour_{band}"] = offset = colour.draw(rng)
+            magnitudes[band] += offset
+        return magnitudes
+
+    def field(self, streams: Streams, notes: Truth) -> Iterable[Light]:
+        """The unrelated objects."""
+        survey = self._survey
+        if survey.field_galaxies:
+            return self._field_galaxies(survey.field_galaxies, streams["field_galaxies"], notes)
+        return self._sky.field(survey.field, streams["field_galaxies"], notes) if survey.field else ()
 
     def draw(
         self,
@@ -61,35 +96,60 @@ class Foreground:
         einstein_radius: float,
         magnification: float,
         is_negative: bool,
-        draw_stamp: Callable[[Generator], tuple[int, Stamp]],
+        shapes: SourceShape,
         streams: Streams,
         notes: Truth,
     ) -> Iterator[Light]:
-        """The lights for a scene that has its source. `draw_stamp` gives a set's position and a galaxy."""
+        """The lens galaxy, its companions and any contaminant, for a scene that has its source."""
         survey, mass, rng = self._survey, scene.masses[0].shape(scene.planes), streams["contaminants"]
         kind = FOREGROUNDS[choose(self._weights, rng)]
         if not (is_negative or (survey.negatives and survey.negatives.also_in_lenses)):
             kind = "alone"
         notes["foreground"] = kind
         if survey.lens_light:
-            galaxy = self._lens_galaxy(
-                survey.lens_light, mass, scene.planes.lens, streams["lens_light"], notes
-            )
+            own = streams["lens_light"]
+            galaxy = self._lens_galaxy(survey.lens_light, mass, scene.planes, own, notes)
             if kind in ("spiral", "ring"):
                 yield from self._with_young_stars(galaxy, kind, einstein_radius, scene.z_lens, rng, notes)
+            elif survey.environment or survey.spectra:
+                notes["envelope_share"] = share = (
+                    survey.environment.envelope.draw(own) if survey.environment else 0
+                )
+                stars = Stars(notes.get("lens_type", 0), notes.get("lens_dust", 0))
+                yield from self._galaxies.with_envelope(galaxy, share, stars, scene.z_lens)
             else:
                 yield galaxy
+        if survey.environment:
+            yield from companion_lights(scene.masses, scene.planes, self._galaxies, streams["companions"])
         if kind == "neighbours":
             brightening = 2.5 * math.log10(max(magnification, 1))
             like = {band: m - brightening for band, m in cast(Light, scene.sources[0]).magnitudes.items()}
-            yield from _neighbours(draw_stamp, mass.centre, einstein_radius, like, rng, notes)
-        if survey.field_galaxies:
-            yield from self._field_galaxies(survey.field_galaxies, streams["field_galaxies"], notes)
+            yield from _neighbours(shapes, mass.centre, einstein_radius, like, rng, notes)
+
+    def _spectrum(self, template: Template, z: float, rng: Generator) -> Stars | Template:
+        """The template itself or, with `spectra`, one from a spread around it."""
+        if not self._survey.spectra or template == "flat":
+            return template
+        if template == "elliptical":
+            return self._galaxies.stars("red", z, rng)
+        stars, typical = self._galaxies.stars("blue", 0, rng), typical_stars("blue", 0)
+        return stars._replace(type=stars.type - typical.type + TYPES[template])
+
+    def _magnitudes(self, magnitude: float, spectrum: Stars | Template, z: float) -> Magnitudes:
+        if isinstance(spectrum, Stars):
+            return self._galaxies.magnitudes(magnitude, spectrum, z)
+        return self._photometry.magnitudes(magnitude, spectrum, z)
 
     def _lens_galaxy(
-        self, light: LensLight, mass: Ellipse, plane: Plane, rng: Generator, notes: Truth
+        self, light: LensLight, mass: Ellipse, planes: Planes, rng: Generator, notes: Truth
     ) -> Sersic:
-        magnitudes, radius = draw_light("lens", light, plane, self._photometry, rng, notes)
+        if self._survey.population:
+            magnitude, stars, radius = self._galaxies.early_type(
+                notes["velocity_dispersion"], planes.lens, rng
+            )
+            magnitudes = self.coloured("lens", light, magnitude, stars, planes.lens.z, rng, notes)
+        else:
+            magnitudes, radius = self.draw_light("lens", light, planes.lens, rng, notes)
         centre = mass.centre + light.centre_offset.draw(rng) * draw_direction(rng)
         return Sersic(
             role="lens",
@@ -109,9 +169,10 @@ class Foreground:
         is_spiral = kind == "spiral"
         share = rng.uniform(0.55, 0.85) if is_spiral else rng.uniform(0.15, 0.45)
         notes.update(disk_share=share, lens_radius=galaxy.radius)
-        old = self._photometry.magnitudes(0, notes["lens_sed"], z)
-        young = self._photometry.magnitudes(
-            -2.5 * math.log10(share), "late_spiral" if is_spiral else "irregular", z
+        own = Stars(notes["lens_type"], notes["lens_dust"]) if "lens_type" in notes else notes["lens_sed"]
+        old = self._magnitudes(0, own, z)
+        young = self._magnitudes(
+            -2.5 * math.log10(share), self._spectrum("late_spiral" if is_spiral else "irregular", z, rng), z
         )
         common: dict[str, Any] = {
             name: getattr(galaxy, name) for name in ("role", "x", "y", "axis_ratio", "angle")
@@ -124,7 +185,7 @@ class Foreground:
         else:
             radius = einstein_radius * rng.uniform(0.9, 1.7)
             disk = Ring(radius=radius, width=radius * rng.uniform(0.08, 0.18), **common)
-        rest = {band: m - 2.5 * math.log10(1 - share) for band, m in galaxy.magnitudes.items()}
+        rest = dimmed(galaxy.magnitudes, 1 - share)
         return replace(galaxy, magnitudes=rest, radius=galaxy.radius * (0.35 if is_spiral else 0.7)), disk
 
     def _field_galaxies(self, field: FieldGalaxies, rng: Generator, notes: Truth) -> Iterator[Sersic]:
@@ -149,24 +210,24 @@ class Foreground:
                 angle=180 * angle,
                 index=index,
                 truncation=7 * index,
-                magnitudes=self._photometry.magnitudes(magnitude, template, z),
+                magnitudes=self._magnitudes(magnitude, self._spectrum(template, z, rng), z),
             )
 
 
 def _neighbours(
-    draw_stamp: Callable[[Generator], tuple[int, Stamp]],
+    shapes: SourceShape,
     centre: complex,
     einstein_radius: float,
     like: dict[str, float],
     rng: Generator,
     notes: Truth,
-) -> Iterator[Stamp]:
-    """One to three stamps where images would be, about as bright together as the magnitudes `like`."""
+) -> Iterator[Light]:
+    """One to three galaxies where images would be, about as bright together as the magnitudes `like`."""
     count = 1 + below(3, rng)
     for _ in range(count):
         place = centre + einstein_radius * rng.uniform(0.7, 1.6) * draw_direction(rng)
         fainter, radius = 2.5 * math.log10(count) + rng.uniform(-0.3, 1.2), 0.15 * 2.5 ** rng.random()
-        position, stamp = draw_stamp(rng)
+        position, light = shapes(rng)
         notes.setdefault("neighbour_galaxy_set", []).append(position)
         magnitudes = {band: magnitude + fainter for band, magnitude in like.items()}
-        yield replace(stamp, x=place.real, y=place.imag, radius=radius, magnitudes=magnitudes)
+        yield placed(light, place, radius=radius, magnitudes=magnitudes)

@@ -116,7 +116,8 @@ class ParentSet:
 def parent_sets(recipe: Recipe) -> list[ParentSet]:
     """The recipe's sets that have parents: galaxies, then kappa."""
     listed = ((role, *entry) for role in ("galaxies", "kappa") for entry in enumerate(getattr(recipe, role)))
-    return [ParentSet(recipe, role, n) for role, n, each in listed if not isinstance(each, MassSettings)]
+    analytic = MassSettings | recipes.SersicSet
+    return [ParentSet(recipe, role, n) for role, n, each in listed if not isinstance(each, analytic)]
 
 
 def inputs_of(sets: Iterable[ParentSet]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, cast
 
 from lensmill.errors import SettingsError
+from lensmill.physics.artefacts import Artefact
 from lensmill.physics.checks import require_within
 from lensmill.physics.cosmology import (
     DEFAULT_COSMOLOGY,
@@ -26,6 +27,7 @@ OF_THE_ARCS = (
     "flux_magnification",
     "signal_to_noise",
     "images",
+    "resolved",
 )
 """The starts of the truth's columns that say nothing of a negative."""
 _LENS_COLUMNS = {"radius": "lens_radius"} | {
@@ -52,11 +54,22 @@ class SurveyConditions:
     sky: Mapping[str, float] = field(default_factory=dict)
     """In AB magnitudes a square arcsecond."""
     background: Cutout | None = None
+    exposure_factor: Mapping[str, float] = field(default_factory=dict)
+    """Multiplies the number of exposures."""
+    calibration: Mapping[str, float] = field(default_factory=dict)
+    """Magnitudes by which all light appears fainter than the zero point says."""
+    sky_error: Mapping[str, float] = field(default_factory=dict)
+    """What the sky's subtraction leaves in each pixel, in standard deviations of an empty one."""
+    artefacts: Sequence[Artefact] = ()
 
     def truth(self) -> Truth:
         """Its columns of the truth."""
-        named = (("psf_fwhm", self.psf_fwhm), ("psf_image", self.psf_image), ("sky", self.sky))
-        row: Truth = {f"{name}_{band}": value for name, values in named for band, value in values.items()}
+        names = ("psf_fwhm", "psf_image", "sky", "exposure_factor", "calibration", "sky_error")
+        row: Truth = {
+            f"{name}_{band}": value for name in names for band, value in getattr(self, name).items()
+        }
+        for name in vars(self.artefacts[0]) if self.artefacts else ():
+            row[f"artefact_{name}"] = [getattr(each, name) for each in self.artefacts]
         if self.background:
             row.update(
                 zip(("background", "background_turns", "background_mirrored"), self.background, strict=True)
@@ -90,7 +103,7 @@ class Scene:
     z_lens: float
     z_source: float
     masses: Sequence[Mass]
-    """The main mass first; then, in a survey, the shear and the subhalos."""
+    """The main mass first; then, in a survey, the shear, any halo and companions, and the subhalos."""
     sources: Sequence[Light | FramedStamp] = ()
     """The lights behind the lens. A survey's negative has none."""
     lights: Sequence[Light] = ()
@@ -127,7 +140,11 @@ class Scene:
             row["z_source"] = self.z_source
         if isinstance(self.conditions, SurveyConditions):
             row |= {"is_lens": bool(self.sources), **self._source_columns(), **self._lens_columns()}
-            row |= self._listed("neighbour") | self._listed("field")
+            row["class"] = "lens" if self.sources else self.notes.get("class", "lens_galaxy")
+            for role in dict.fromkeys(light.role for light in self.lights if light.role != "lens"):
+                row |= self._listed(role)
+            if not self.masses and not self.sources:
+                row["z_lens"] = None
             if "subhalo_x" in row or "subhalo_x" in self.notes:
                 row["subhalos"] = len(row.get("subhalo_x", ()))
         else:

@@ -27,6 +27,7 @@ SURVEY_REASONS = (
     "source_too_large",
     "min_magnification",
     "background_not_finite",
+    "resolved",
     NOT_FINITE,
     "min_signal_to_noise",
 )

@@ -10,14 +10,18 @@ import numpy as np
 from lensmill import seeds
 
 StreamName = Literal[
-    "redshifts",
+    "redshifts",  # With a population, the Einstein radius too.
     "mass",  # Which set and which map, its place, its shape or framing, and its Einstein radius; the shear.
+    "environment",  # The masses of companions and of a group.
     "subhalos",
     "source",  # Which set and which galaxy, its place, size, pose and brightness.
     "conditions",  # The PSFs, and the sky or the background cut-out.
     "lens_light",
     "contaminants",  # Neighbours, spiral arms and rings.
+    "companions",  # Their light.
     "field_galaxies",
+    "object",  # A negative that is no lens galaxy.
+    "detector",  # Depth, calibration and artefacts.
     "noise",
 ]
 

@@ -15,8 +15,9 @@ from lensmill.physics.einstein_radius import effective_radius
 from lensmill.physics.grid import Grid
 from lensmill.physics.lights import FramedStamp, Light
 from lensmill.physics.photometry import PerBand, Photometry
-from lensmill.physics.ray_tracing import count_images, trace
+from lensmill.physics.ray_tracing import count_images, trace, trace_finely
 from lensmill.recipe.schema import SurveyRecipe
+from lensmill.recipe.sky import Stretch
 from lensmill.records.slots import Truth
 from lensmill.records.survey import NO_PARENT, SurveyImage
 from lensmill.simulation.camera import Camera, Exposure
@@ -37,12 +38,28 @@ class DeflectionField(NamedTuple):
 
 
 class Arcs(NamedTuple):
-    """One source for a flux of 1, before and after lensing, on subpixels; and its flux in each band."""
+    """One source after lensing, on subpixels and for a flux of 1; and its flux in each band."""
 
-    portrait: Image
     lensed: Image
     rates: PerBand
     magnification: float
+
+
+class Rendered(NamedTuple):
+    """A scene's light in the image's pixels, before any noise."""
+
+    deflection: DeflectionField
+    exposure: Exposure
+    light: Image
+    """All that is not lensed."""
+    arc_light: Image | None
+    """A scene without sources has no use for this, nor for `measured`."""
+    measured: Truth
+
+
+_OF_A_LENS = ("images", "magnification", "signal_to_noise", "resolved")
+_RESOLVING, _GREATEST_ZOOM = 1.5, 32
+"""A source is drawn on pixels so much finer than the grid's that its size is at least this many."""
 
 
 class SurveyRenderer:
@@ -75,7 +92,8 @@ class SurveyRenderer:
         if arcs:
             measured.update(images=self.count_images(scene, deflection), magnification=arcs[0].magnification)
             measured["signal_to_noise"] = self.signal_to_noise(arc_light, light + arc_light, exposure)
-        return self.record(scene, deflection, arcs, light, arc_light, exposure, measured, noise)
+            measured["resolved"] = self.is_resolved(scene, deflection, arcs[0], exposure)
+        return self.record(scene, Rendered(deflection, exposure, light, arc_light, measured), noise)
 
     def deflect(self, scene: Scene, earlier: DeflectionField | None = None) -> DeflectionField:
         """The deflection of all the masses. An `earlier` field, of the first of them, is added to."""
@@ -104,16 +122,32 @@ class SurveyRenderer:
 
     def trace(self, scene: Scene, deflection: DeflectionField) -> list[Arcs]:
         """Each source through the lens."""
-        grid, stored, found = self.grid, self._survey.source.pixels, []
+        grid, found = self.grid, []
         for source in _sources(scene):
-            # No larger than the galaxy, so most rays miss it cheaply; the stored one has the same middle.
-            side = stored + 2 * math.ceil(source.reach(grid.subpixel) / grid.subpixel + 3 - stored / 2)
-            lensed = trace(
-                portrait := source.portrait(side, grid.subpixel), grid.place(source.centre), deflection.alpha
-            )
+            zoom = math.ceil(_RESOLVING / max(source.size / grid.subpixel, _RESOLVING / _GREATEST_ZOOM))
+            zoom = min(zoom, max(int(MAX_RAYS / 8 * grid.subpixel / source.reach(grid.subpixel / zoom)), 1))
+            portrait, place = self._portrait(source, zoom), grid.place(source.centre)
+            if zoom > 1:
+                lensed = trace_finely(portrait, zoom, place, deflection.alpha)
+            else:
+                lensed = trace(portrait, place, deflection.alpha)
             magnification = float(lensed[grid.inner, grid.inner].sum())
-            found.append(Arcs(portrait, lensed, self._photometry.rates(source.magnitudes), magnification))
+            found.append(Arcs(lensed, self._photometry.rates(source.magnitudes), magnification))
         return found
+
+    def is_resolved(self, scene: Scene, deflection: DeflectionField, arcs: Arcs, exposure: Exposure) -> bool:
+        """Collett's (2015) two tests: the images lie apart, and the arcs are longer than the seeing."""
+        survey, radius = self._survey, _sources(scene)[0].size
+        seeing = (
+            exposure.psfs[survey.band_names.index(self._photometry.reference_band)].fwhm * survey.pixel_scale
+        )
+        theta_e = deflection.einstein_radius or (scene.masses and getattr(scene.masses[0], "theta_e", 0)) or 0
+        return bool(theta_e**2 > radius**2 + seeing**2 / 4 and arcs.magnification * radius > seeing)
+
+    def _portrait(self, source: Light, zoom: int) -> Image:
+        """No larger than the galaxy, so most rays miss it cheaply. The stored one has the same middle."""
+        stored, pixel = self._survey.source.pixels, self.grid.subpixel / zoom
+        return source.portrait(stored + 2 * math.ceil(source.reach(pixel) / pixel + 3 - stored / 2), pixel)
 
     def arc_light(self, arcs: Sequence[Arcs], exposure: Exposure) -> Image:
         """The lensed sources through the PSFs, in pixels."""
@@ -135,49 +169,42 @@ class SurveyRenderer:
         return self.camera.is_countable(light + max(self._survey.arc_flux, 1) * arc_light, exposure)
 
     def signal_to_noise(self, arc_light: Image, all_light: Image | None, exposure: Exposure) -> float:
-        """That of the best possible filter for the arcs: under the sky alone, or with `all_light`'s noise."""
+        """That of a filter matched to the arcs: under the sky alone, or with `all_light`'s noise."""
         variance = exposure.variance if all_light is None else self.camera.variance(all_light, exposure)
         with np.errstate(over="ignore", invalid="ignore"):
-            return math.sqrt(self.camera.significance(arc_light, variance).sum())
+            return self.camera.signal_to_noise(arc_light, variance, exposure)
 
-    def record(
-        self,
-        scene: Scene,
-        deflection: DeflectionField,
-        arcs: Sequence[Arcs],
-        light: Image,
-        arc_light: Image,
-        exposure: Exposure,
-        measured: Truth,
-        noise: Generator,
-    ) -> tuple[SurveyImage, Truth]:
-        """Observes the light. A scene without sources has no use for `arcs`, `arc_light` and `measured`."""
+    def record(self, scene: Scene, rendered: Rendered, noise: Generator) -> tuple[SurveyImage, Truth]:
+        """Observes the light."""
         survey, camera, grid = self._survey, self.camera, self.grid
+        deflection, exposure, light, arc_light, measured = rendered
         truth = (
             scene.truth() | deflection.measured | {"effective_einstein_radius": deflection.einstein_radius}
         )
-        truth |= measured if scene.sources else dict.fromkeys(("images", "magnification", "signal_to_noise"))
+        truth |= measured if scene.sources else dict.fromkeys(_OF_A_LENS)
         truth["flux_magnification"] = truth["magnification"]
         flux = np.float32(survey.arc_flux)
-        arc_light = flux * arc_light if scene.sources else np.zeros_like(light)
-        image = camera.exposed(light := light + arc_light, exposure, noise)
+        arcs = flux * arc_light if scene.sources and arc_light is not None else np.zeros_like(light)
+        image = camera.exposed(light := light + arcs, exposure, noise)
         seen = image if exposure.cutout is None else image - exposure.cutout
-        side, (x, y) = survey.source.pixels, deflection.alpha
+        x, y = deflection.alpha
         on_request = {
             "kappa": lambda: grid.binned(np.gradient(x, axis=1) + np.gradient(y, axis=0)) / 2,
-            "source": lambda: (
-                _framed(flux * arcs[0].portrait, side)[..., None] * arcs[0].rates
-                if scene.sources
-                else np.zeros((side, side, len(light)))
+            "source": lambda: flux * self._stored_source(scene),
+            "arcs": lambda: _bands_last(arcs),
+            "mask": lambda: (
+                camera.significance(arcs, camera.pixel_variance(light, exposure), exposure).sum(0) >= 1
             ),
-            "arcs": lambda: _bands_last(arc_light),
-            "mask": lambda: camera.significance(arc_light, camera.variance(light, exposure)).sum(axis=0) >= 1,
         }
         fields = self._from_the_truth(truth)
         fields.update((name, read_only(on_request[name]())) for name in survey.store)
+        if survey.stretch:
+            fields["rgb"] = read_only(self._stretched(image, survey.stretch))
         return SurveyImage(
             image=_bands_last(image),
-            variance=_bands_last(camera.variance(light if survey.variance == "expected" else seen, exposure)),
+            variance=_bands_last(
+                camera.pixel_variance(light if survey.variance == "expected" else seen, exposure)
+            ),
             psf=_bands_last(np.array([psf.image for psf in exposure.psfs])),
             bands=tuple(survey.band_names),
             zero_point=self._photometry.zero_points.astype(np.float32),
@@ -185,10 +212,35 @@ class SurveyRenderer:
             **fields,
         ), truth
 
+    def _stored_source(self, scene: Scene) -> Image:
+        side, bands = self._survey.source.pixels, len(self._survey.bands)
+        if not scene.sources:
+            return np.zeros((side, side, bands), np.float32)
+        source = _sources(scene)[0]
+        rates = self._photometry.rates(source.magnitudes).astype(np.float32)
+        return _framed(self._portrait(source, 1), side)[..., None] * rates
+
+    def _stretched(self, image: Image, stretch: Stretch) -> Image:
+        names = self._survey.band_names
+        chosen = [
+            names.index(name) for name in stretch.bands or (names[-1], names[len(names) // 2], names[0])
+        ]
+        scales = stretch.scales * 10 ** (0.4 * (stretch.zero_point - self._photometry.zero_points[chosen]))
+        flux = image[chosen].transpose(1, 2, 0) * scales
+        driver = (
+            stretch.alpha
+            * stretch.q
+            * (flux.sum(axis=-1, keepdims=True) if stretch.kind == "lupton" else flux)
+        )
+        compression = np.divide(np.arcsinh(driver), driver, out=np.ones_like(driver), where=driver != 0)
+        return np.floor(255 * np.clip(stretch.alpha * flux * compression, 0, 1)).astype(np.float32)
+
     def _from_the_truth(self, truth: Truth) -> dict[str, Any]:
         fields: dict[str, Any] = {name: truth.get(name) or 0 for name in SurveyImage.truth_fields()}
         fields |= {
-            name: NO_PARENT for name in ("galaxy_set", "galaxy_id", "kappa_id") if truth.get(name) is None
+            name: NO_PARENT
+            for name in ("galaxy_set", "galaxy_id", "kappa_set", "kappa_id")
+            if truth.get(name) is None
         }
         for name in ("lens_magnitude", "source_magnitude"):
             fields[name] = [truth.get(f"{name}_{band}") or 0 for band in self._survey.band_names]

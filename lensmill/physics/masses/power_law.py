@@ -24,7 +24,7 @@ class PowerLaw:
     """A mass whose density falls as the radius to the power −`slope`. A slope of 2 is isothermal.
 
     `theta_e`, in arcseconds, is the Einstein radius of the circle of equal area. `angle` is the major axis's,
-    in degrees from x towards y.
+    in degrees from x towards y. A `role` other than the main one puts it in lists of the truth.
     """
 
     theta_e: float
@@ -33,6 +33,7 @@ class PowerLaw:
     angle: float = 0.0
     x: float = 0.0
     y: float = 0.0
+    role: Literal["main", "companion", "halo"] = "main"
 
     def __post_init__(self) -> None:
         require_within(
@@ -52,7 +53,8 @@ class PowerLaw:
         return Ellipse(complex(self.x, self.y), self.axis_ratio, self.angle)
 
     def truth(self, planes: Planes) -> Truth:
-        return {"theta_e": self.theta_e, "slope": self.slope} | self.shape(planes).columns("mass")
+        own = {"theta_e": self.theta_e, "slope": self.slope} | self.shape(planes).columns("mass")
+        return own if self.role == "main" else {f"{self.role}_{name}": [value] for name, value in own.items()}
 
     def lenstronomy(self, planes: Planes) -> LenstronomyModels:
         return [("EPL", {"theta_E": self.theta_e, "gamma": self.slope, **self.shape(planes).lenstronomy()})]

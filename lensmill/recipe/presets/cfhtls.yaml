@@ -1,0 +1,31 @@
+# Lenses and the sky around them, as the CFHT Legacy Survey's wide fields see them. It needs no data.
+count: 1000
+seed: 6
+examples_per_shard: 500
+
+galaxies:                                # the sources' shapes; kind: cosmos gives real ones
+  - kind: sersic
+
+kappa:
+  - kind: power_law
+
+survey:
+  instrument: cfhtls
+  bands: [g, r, i]
+  reference_band: i
+  pixels: 45
+  lens_offset: {uniform: [0, 0.3]}       # arcseconds
+  population:                            # flattened for training; the truth's weight undoes that
+    faintest_source: 25.8
+    einstein_radius: {log_uniform: [0.9, 4.2]}
+    source_offset: {uniform: [0, 0.8]}
+  environment: {}
+  field: {}
+  spectra: {}
+  detector: {}
+  negatives: {share: 0.5, alone: 6, neighbours: 2, spiral: 0.3, ring: 0, sky: {}}
+  variance: observed                     # the default, expected, gives the label away
+
+selection:
+  min_flux_magnification: 3
+  min_signal_to_noise: 25

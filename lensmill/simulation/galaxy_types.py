@@ -1,0 +1,196 @@
+"""Drawing whole galaxies and stars as lights: their spectra, their sizes and their parts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from numpy.random import Generator
+
+from lensmill.physics import scaling
+from lensmill.physics.abundances import Counted, Family, GalaxyCounts, galaxy_counts, typical_stars
+from lensmill.physics.cosmology import Cosmology, Plane
+from lensmill.physics.lights import Clumpy, Light, Ring, Role, Sersic, Spiral
+from lensmill.physics.spectra import REST_V, Spectra, Stars, spectra_for
+from lensmill.physics.stars import Star
+from lensmill.recipe.survey import Survey
+from lensmill.seeds import below, normal, uniform
+
+Magnitudes = dict[str, float]
+_HALOED = 19
+"""A fainter star's halo is lost in the noise, and is not drawn."""
+_SPIKED = 16.5
+
+
+class Galaxies:
+    """Makes the lights of one survey's objects. A `place` is x + iy in arcseconds."""
+
+    def __init__(self, survey: Survey, cosmology: Cosmology) -> None:
+        self._survey = survey
+        self._cosmology = cosmology
+        self._bands = survey.band_names
+        self._reference = self._bands.index(survey.reference_band or self._bands[0])
+        self._scatter = survey.spectra.scatter if survey.spectra else 1
+        self._gradient = survey.spectra.gradient if survey.spectra else 0
+
+    @cached_property
+    def spectra(self) -> Spectra:
+        """The survey's."""
+        return spectra_for(self._survey.bands, is_detailed=bool(self._survey.spectra))
+
+    @cached_property
+    def counts(self) -> GalaxyCounts:
+        """In the reference band."""
+        return galaxy_counts(self.spectra, self._reference, self._cosmology)
+
+    def stars(self, family: Family, z: float, rng: Generator) -> Stars:
+        """A spectrum from a family's spread. Some early types have young stars, and some late ones much dust."""
+        typical, age, dust, tail = (
+            typical_stars(family, z),
+            normal(rng),
+            normal(rng),
+            -math.log1p(-rng.random()),
+        )
+        if family == "red":
+            return Stars(typical.type * (1 + self._scatter * (tail - 1)), self._scatter * 0.035 * dust)
+        return Stars(
+            max(typical.type + self._scatter * 0.7 * age, 0.5),
+            typical.dust + self._scatter * (0.03 * dust + 0.07 * (tail - 1)),
+        )
+
+    def coloured(self, magnitude: float, spectrum: Sequence[float]) -> Magnitudes:
+        """Each band's magnitude, for a spectrum that has `magnitude` in the reference band."""
+        shift = magnitude - spectrum[self._reference]
+        return {band: value + shift for band, value in zip(self._bands, spectrum, strict=True)}
+
+    def magnitudes(self, magnitude: float, stars: Stars, z: float) -> Magnitudes:
+        """The same for a galaxy."""
+        return self.coloured(magnitude, self.spectra.galaxy(stars, z))
+
+    def modulus(self, stars: Stars, plane: Plane) -> float:
+        """A galaxy's magnitude in the reference band, less its absolute one in V."""
+        return plane.modulus + self.spectra.galaxy(stars, plane.z, REST_V)[self._reference]
+
+    def early_type(self, dispersion: float, plane: Plane, rng: Generator) -> tuple[float, Stars, float]:
+        """The magnitude, spectrum and radius in arcseconds of a galaxy whose dispersion is in km/s."""
+        absolute = scaling.early_type_magnitude(dispersion, plane.z) + scaling.MAGNITUDE_SCATTER * normal(rng)
+        stars = self.stars("red", plane.z, rng)
+        radius = scaling.early_type_radius(absolute, plane.z) * 10 ** (
+            scaling.EARLY_SIZE_SCATTER * normal(rng)
+        )
+        return absolute + self.modulus(stars, plane), stars, radius / plane.kpc_per_arcsec
+
+    def described(self, galaxy: Counted, rng: Generator, is_source: bool = False) -> tuple[Stars, float]:
+        """The spectrum and the radius in arcseconds of a galaxy from the counts."""
+        stars, plane = self.stars(galaxy.family, galaxy.z, rng), Plane.at(galaxy.z, self._cosmology)
+        relation, scatter = scaling.late_type_radius, scaling.LATE_SIZE_SCATTER
+        if is_source:
+            relation, scatter = scaling.source_radius, scaling.SOURCE_SIZE_SCATTER
+        elif galaxy.family == "red":
+            relation, scatter = scaling.early_type_radius, 1.5 * scaling.EARLY_SIZE_SCATTER
+        radius = relation(galaxy.magnitude - self.modulus(stars, plane), galaxy.z)
+        return stars, radius * 10 ** (scatter * min(normal(rng), 2)) / plane.kpc_per_arcsec
+
+    def with_envelope(self, galaxy: Sersic, share: float, stars: Stars, z: float) -> list[Light]:
+        """An early type as a redder core and a bluer outer part, of which `share` is a wide envelope."""
+        if not (share or self._gradient):
+            return [galaxy]
+        outer = share + 0.3 * bool(self._gradient) * (1 - share)
+        own, younger = (
+            self.magnitudes(0, each, z) for each in (stars, stars._replace(type=stars.type + self._gradient))
+        )
+        magnitudes = {band: m + younger[band] - own[band] for band, m in galaxy.magnitudes.items()}
+        return [
+            replace(
+                galaxy, radius=galaxy.radius * (1 - outer), magnitudes=dimmed(galaxy.magnitudes, 1 - outer)
+            ),
+            replace(
+                galaxy,
+                radius=galaxy.radius * (2 + 3 * share),
+                index=1.5,
+                magnitudes=dimmed(magnitudes, outer),
+            ),
+        ]
+
+    def plain(self, galaxy: Counted, place: complex, role: Role, rng: Generator) -> Sersic:
+        """One Sérsic profile, with clumps if it forms stars and is large enough to show them."""
+        stars, radius = self.described(galaxy, rng)
+        common = self._common(galaxy, stars, place, role, rng) | {"radius": radius}
+        if galaxy.family == "red":
+            return Sersic(index=uniform(2, 5, rng), axis_ratio=uniform(0.4, 1, rng), truncation=20, **common)
+        common |= {"index": uniform(0.6, 1.8, rng), "axis_ratio": uniform(0.25, 1, rng), "truncation": 7}
+        clumps, share, seed = below(6, rng), uniform(0.05, 0.4, rng), below(2**53, rng)
+        if clumps and radius > 2 * self._survey.pixel_scale and galaxy.magnitude < 24:
+            return Clumpy(clumps=clumps, clump_share=share, seed=seed, **common)
+        return Sersic(**common)
+
+    def disk(self, kind: str, galaxy: Counted, place: complex, role: Role, rng: Generator) -> list[Light]:
+        """An old bulge, with the young stars of a `spiral`, a `ring` or an `edge_on` disk."""
+        stars, radius = self.described(galaxy, rng)
+        share = uniform(0.15, 0.7, rng) if kind == "ring" else 1 - 0.6 * rng.random() ** 2
+        dust = uniform(0, 0.25, rng) if kind == "edge_on" else 0
+        common = self._common(galaxy, stars._replace(dust=stars.dust + dust), place, role, rng)
+        common["magnitudes"], seed = dimmed(common["magnitudes"], share), below(2**53, rng)
+        if kind == "spiral":
+            arms, pitch = (1, 2, 2, 2, 3, 4)[below(6, rng)], uniform(10, 35, rng) * (1 - 2 * below(2, rng))
+            ratio = uniform(0.4, 1, rng)
+            disk: Light = Spiral(
+                radius=1.2 * radius, arms=arms, pitch=pitch, axis_ratio=ratio, seed=seed, **common
+            )
+        elif kind == "ring":
+            size, ratio = radius * uniform(1.2, 2.8, rng), uniform(0.45, 1, rng)
+            disk = Ring(
+                radius=size, width=size * uniform(0.1, 0.3, rng), axis_ratio=ratio, seed=seed, **common
+            )
+        else:
+            ratio = uniform(0.1, 0.3, rng)
+            disk = Sersic(
+                radius=1.3 * radius * ratio**0.5, index=uniform(0.6, 1.2, rng), axis_ratio=ratio, **common
+            )
+        old = Stars(0.7 * rng.random(), stars.dust + dust)
+        common["magnitudes"] = dimmed(self.magnitudes(galaxy.magnitude, old, galaxy.z), max(1 - share, 0.01))
+        size = radius * (uniform(0.3, 0.8, rng) if kind == "ring" else uniform(0.15, 0.4, rng))
+        index, roundness = uniform(1, 4, rng), uniform(0.4, 1, rng)
+        return [disk, Sersic(radius=size, index=index, axis_ratio=roundness, truncation=15, **common)]
+
+    def any(self, galaxy: Counted, place: complex, role: Role, rng: Generator) -> list[Light]:
+        """A galaxy of whatever shape. Only a bright one is worth drawing in parts."""
+        shape = rng.random()
+        if galaxy.family == "red" or galaxy.magnitude > 22 or shape < 0.4:
+            return [self.plain(galaxy, place, role, rng)]
+        return self.disk("spiral" if shape < 0.8 else "edge_on", galaxy, place, role, rng)
+
+    def star(self, magnitude: float, place: complex, role: Role, rng: Generator) -> Star:
+        """Bright stars are mostly G and K dwarfs; faint ones are M dwarfs, or F stars of the Galaxy's halo."""
+        is_cool = rng.random() < min(max((magnitude - 15) / 8, 0.1), 0.7)
+        type = 6 + 0.9 * normal(rng) if is_cool else 2.3 + 1.1 * normal(rng)
+        return self.point(self.coloured(magnitude, self.spectra.star(type)), magnitude, place, role, rng)
+
+    def point(
+        self, magnitudes: Magnitudes, magnitude: float, place: complex, role: Role, rng: Generator
+    ) -> Star:
+        """A point source, with the detector's halo and spikes if it is bright."""
+        star, angle = Star(x=place.real, y=place.imag, role=role, magnitudes=magnitudes), 360 * rng.random()
+        if not (detector := self._survey.detector) or magnitude > _HALOED:
+            return star
+        spikes = detector.spikes if magnitude < _SPIKED else 0
+        return replace(star, halo=detector.halo, radius=detector.halo_radius, spikes=spikes, angle=angle)
+
+    def _common(
+        self, galaxy: Counted, stars: Stars, place: complex, role: Role, rng: Generator
+    ) -> dict[str, Any]:
+        magnitudes = self.magnitudes(galaxy.magnitude, stars, galaxy.z)
+        return {
+            "x": place.real,
+            "y": place.imag,
+            "angle": 180 * rng.random(),
+            "role": role,
+            "magnitudes": magnitudes,
+        }
+
+
+def dimmed(magnitudes: Any, share: float) -> Magnitudes:
+    """The magnitudes of a share of the light."""
+    fainter = -2.5 * math.log10(share)
+    return {band: magnitude + fainter for band, magnitude in magnitudes.items()}

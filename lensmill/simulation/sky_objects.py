@@ -1,0 +1,154 @@
+"""The rest of the sky: the field around every image, and the objects that are negatives in their own right."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import accumulate
+
+from numpy.random import Generator
+
+from lensmill.physics.abundances import BRIGHTEST, Counted, stars_per_square_arcminute
+from lensmill.physics.cosmology import Cosmology, Plane
+from lensmill.physics.lights import Light, Sersic, Spiral
+from lensmill.recipe.sky import SKY_CLASSES, SkyField, SkyNegatives
+from lensmill.recipe.survey import Survey
+from lensmill.records.slots import Truth
+from lensmill.seeds import below, choose, draw_direction, normal, uniform
+from lensmill.simulation.galaxy_types import Galaxies, dimmed
+
+SourceShape = Callable[[Generator], tuple[int, Light]]
+"""Gives a set's position, and one of its galaxies that has no place, size or brightness yet."""
+
+_BRIGHT, _BRIGHT_REACH = 20.5, 5
+"""Galaxies brighter than this are also drawn this many arcseconds beyond the grid, since they reach in."""
+_BRIGHTEST_STAR, _BRIGHT_STAR, _FAINTEST_STAR, _STAR_REACH = 9, 15, 24, 20
+_UNSEEN = 99.0
+
+
+class SkyObjects:
+    """Draws them for one survey."""
+
+    def __init__(self, survey: Survey, galaxies: Galaxies, cosmology: Cosmology) -> None:
+        self._survey = survey
+        self._galaxies = galaxies
+        self._cosmology = cosmology
+
+    def field(self, field: SkyField, rng: Generator, notes: Truth) -> list[Light]:
+        """Galaxies and stars at random places."""
+        survey, galaxies, lights = self._survey, self._galaxies, list[Light]()
+        width = (survey.pixels + survey.psf_pixels // 2) * survey.pixel_scale
+        notes.update(crowding=(crowding := field.crowding.draw(rng)), field_class=[], field_z=[], field_x=[])
+
+        def places(density: float, side: float) -> Iterator[complex]:
+            for _ in range(rng.poisson(max(density, 0) * side**2)):
+                yield complex(rng.random() - 0.5, rng.random() - 0.5) * side
+
+        def add(parts: list[Light], kind: str, z: float) -> None:
+            lights.extend(parts)
+            notes["field_class"] += [kind] * len(parts)
+            notes["field_z"] += [z] * len(parts)
+
+        middle = min(_BRIGHT, field.faintest)
+        for first, last, reach in ((BRIGHTEST + 2, middle, _BRIGHT_REACH), (middle, field.faintest, 0)):
+            density = galaxies.counts.brighter_than(last) - galaxies.counts.brighter_than(first)
+            for place in places(crowding * density, width + 2 * reach):
+                galaxy = galaxies.counts.draw(first, last, rng)
+                add(galaxies.any(galaxy, place, "field", rng), "galaxy", galaxy.z)
+        for first, last, reach in (
+            (_BRIGHTEST_STAR, _BRIGHT_STAR, _STAR_REACH),
+            (_BRIGHT_STAR, _FAINTEST_STAR, 0),
+        ):
+            few, many = map(stars_per_square_arcminute, (first, last))
+            for place in places(field.stars * (many - few) / 3600, width + 2 * reach * bool(survey.detector)):
+                magnitude = first + (last - first) * math.log(uniform(few, many, rng) / few, many / few)
+                add([galaxies.star(magnitude, place, "field", rng)], "star", 0.0)
+        return lights
+
+    def negative(
+        self, settings: SkyNegatives, place: complex, shape: SourceShape, rng: Generator, notes: Truth
+    ) -> list[Light]:
+        """One object of a drawn class, at a place."""
+        galaxies, weights = self._galaxies, list(accumulate(getattr(settings, name) for name in SKY_CLASSES))
+        kind, magnitude = SKY_CLASSES[choose(weights, rng)], settings.magnitude.draw(rng)
+        notes.update({"class": kind, "central_drawn_magnitude": magnitude})
+        if kind == "star":
+            return [galaxies.star(magnitude, place, "central", rng)]
+        if kind == "ghost":
+            return [self._ghost(magnitude, place, rng)]
+        if kind == "quasar":
+            notes["central_z"] = z = 0.3 + 3.7 * rng.beta(2, 3.5)
+            magnitudes = galaxies.coloured(magnitude, galaxies.spectra.quasar(0.02 + 0.04 * normal(rng), z))
+            return [galaxies.point(magnitudes, magnitude, place, "central", rng)]
+        is_red = kind in ("elliptical", "group") or (kind in ("blend", "merger") and rng.random() < 0.6)
+        galaxy = galaxies.counts.at(magnitude, is_red, rng)
+        notes["central_z"] = galaxy.z
+        if kind in ("edge_on", "spiral", "ring"):
+            return galaxies.disk(kind, galaxy, place, "central", rng)
+        if kind == "stamp":
+            (stars, radius), (notes["central_galaxy_set"], light) = (
+                galaxies.described(galaxy, rng),
+                shape(rng),
+            )
+            magnitudes = galaxies.magnitudes(magnitude, stars, galaxy.z)
+            return [placed(light, place, radius=radius, magnitudes=magnitudes, role="central")]
+        first = galaxies.plain(galaxy, place, "central", rng)
+        others = {"merger": self._merging, "blend": self._blended, "group": self._members}.get(kind)
+        return [first, *(others(galaxy, first, rng) if others else ())]
+
+    def _merging(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
+        """A second galaxy within a few radii, and one open arm of young stars around both."""
+        galaxies, apart = self._galaxies, first.radius * uniform(1, 4, rng) * draw_direction(rng)
+        family = "red" if rng.random() < 0.3 else "blue"
+        second = Counted(family, galaxy.z, galaxy.magnitude + uniform(0, 2, rng))
+        yield galaxies.plain(second, first.centre + apart, "central", rng)
+        middle, stars = first.centre + apart * rng.random(), galaxies.stars("blue", galaxy.z, rng)
+        yield Spiral(
+            role="central",
+            x=middle.real,
+            y=middle.imag,
+            radius=first.radius * uniform(1.2, 2.5, rng),
+            angle=180 * rng.random(),
+            axis_ratio=uniform(0.3, 1, rng),
+            arms=1 + below(2, rng),
+            pitch=uniform(20, 50, rng) * (1 - 2 * below(2, rng)),
+            seed=below(2**53, rng),
+            magnitudes=dimmed(
+                galaxies.magnitudes(galaxy.magnitude, stars, galaxy.z), uniform(0.05, 0.5, rng)
+            ),
+        )
+
+    def _blended(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
+        """One to four fainter galaxies, at any redshift, where a lens would have its images."""
+        for _ in range(1 + below(4, rng)):
+            other = self._galaxies.counts.at(
+                galaxy.magnitude + uniform(0.5, 4.5, rng), rng.random() < 0.15, rng
+            )
+            place = first.centre + uniform(0.8, 4, rng) * draw_direction(rng)
+            yield from self._galaxies.any(other, place, "central", rng)
+
+    def _members(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
+        """Two to six more within 40 kpc, most of them quiescent."""
+        reach = 40 / Plane.at(galaxy.z, self._cosmology).kpc_per_arcsec
+        for _ in range(2 + below(5, rng)):
+            family = "red" if rng.random() < 0.7 else "blue"
+            member = Counted(family, galaxy.z, galaxy.magnitude + uniform(-0.3, 3, rng))
+            place = first.centre + reach * uniform(0.12, 1, rng) * draw_direction(rng)
+            yield from self._galaxies.any(member, place, "central", rng)
+
+    def _ghost(self, magnitude: float, place: complex, rng: Generator) -> Light:
+        bands = self._survey.band_names
+        return Sersic(
+            role="central",
+            x=place.real,
+            y=place.imag,
+            radius=self._survey.pixel_scale * 20 ** rng.random(),
+            index=0.5,
+            angle=180 * rng.random(),
+            axis_ratio=0.05 ** rng.random(),
+            magnitudes=dict.fromkeys(bands, _UNSEEN) | {bands[below(len(bands), rng)]: magnitude + 1},
+        )
+
+
+def placed(light: Light, place: complex, **changes: object) -> Light:
+    """One of our lights at x + iy, with other fields changed too."""
+    return replace(light, x=place.real, y=place.imag, **changes)  # type: ignore[type-var]

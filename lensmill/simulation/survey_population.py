@@ -1,0 +1,271 @@
+"""Drawing a survey's scenes, in steps, since the source is placed by the lens's caustics."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from lensmill import seeds
+from lensmill.physics.abundances import LensCounts, Pair, lens_counts
+from lensmill.physics.cosmology import Planes
+from lensmill.physics.framing import draw_shift
+from lensmill.physics.lights import Clumpy, Light, Sersic, Stamp
+from lensmill.physics.masses import Mass, MassSettings
+from lensmill.physics.masses.convergence_map import ConvergenceMap
+from lensmill.physics.masses.power_law import PowerLaw
+from lensmill.physics.masses.shear import Shear
+from lensmill.physics.masses.subhalo import SUBHALO_COLUMNS, draw_subhalos
+from lensmill.physics.photometry import Photometry
+from lensmill.recipe.schema import SersicSet, SurveyRecipe
+from lensmill.recipe.survey import LABEL_BLOCK
+from lensmill.records.slots import Truth
+from lensmill.seeds import below, draw_direction
+from lensmill.simulation.environments import caustics_of, draw_surroundings
+from lensmill.simulation.foreground import Foreground
+from lensmill.simulation.galaxy_types import Galaxies
+from lensmill.simulation.pools import ParentSampler
+from lensmill.simulation.populations import Population
+from lensmill.simulation.scene import Scene, SurveyConditions
+from lensmill.simulation.sky_objects import SkyObjects, SourceShape, placed
+from lensmill.simulation.streams import Streams
+
+Label = Literal["lens", "matched", "sky"]
+"""A lens; a negative that is a lens without its arcs; or a negative that is any other object."""
+_LEAST_RADIUS = 0.5
+"""In arcseconds: stands in for the Einstein radius of a mass that has none."""
+
+
+class SurveyPopulation(Population):
+    """The scenes of one split."""
+
+    def __init__(
+        self, recipe: SurveyRecipe, split: str, samplers: Mapping[str, ParentSampler], maps_as_stored: bool
+    ) -> None:
+        super().__init__(recipe, samplers)
+        self._recipe = recipe
+        self._survey = survey = recipe.survey
+        self._split = split
+        self._maps_as_stored = maps_as_stored
+        self._count = recipe.counts.get(split, recipe.count)
+        self._photometry = Photometry(survey.bands, survey.reference_band)
+        self._galaxies = Galaxies(survey, recipe.cosmology)
+        self._sky = SkyObjects(survey, self._galaxies, recipe.cosmology)
+        self._foreground = Foreground(survey, self._photometry, self._galaxies, self._sky)
+
+    def label(self, index: int) -> Label:
+        """Each label's share is exact in each block of examples, and the order within one is random."""
+        if not (negatives := self._survey.negatives):
+            return "lens"
+        block, position = divmod(index, LABEL_BLOCK)
+        start = block * LABEL_BLOCK
+        size = max(min(self._count - start, LABEL_BLOCK), position + 1)
+        rank = _label_order(self._recipe.seed, self._split, block, size)[position]
+        count = round((start + size) * negatives.share) - round(start * negatives.share)
+        if rank >= count:
+            return "lens"
+        return "sky" if negatives.sky and rank < round(count * negatives.sky.share) else "matched"
+
+    def draw_lens(self, streams: Streams) -> Scene | None:
+        """The redshifts and the smooth masses; None if the source would lie in front of the lens."""
+        survey, notes, rng = self._survey, dict[str, Any](), streams["redshifts"]
+        pair = self._draw_pair(rng, notes) if survey.population else None
+        z_lens, z_source = pair[:2] if pair else (survey.z_lens.draw(rng), survey.z_source.draw(rng))
+        if z_source <= z_lens:
+            return None
+        planes, rng = Planes.at(z_lens, z_source, self._recipe.cosmology), streams["mass"]
+        centre = survey.lens_offset.draw(rng) * draw_direction(rng)
+        shear = survey.shear.draw(rng) * draw_direction(rng)
+        notes["kappa_set"], settings = self._choose("kappa", rng)
+        if isinstance(settings, MassSettings):
+            mass: Mass = settings.draw(centre, planes, rng, notes)
+        else:
+            drawn = self._map(notes["kappa_set"], settings, streams, rng, "effective_einstein_radius")
+            mass = replace(drawn, x=centre.real, y=centre.imag, as_stored=self._maps_as_stored)
+        if pair:
+            mass, notes["velocity_dispersion"] = _with_radius(mass, pair.theta_e), pair.dispersion
+        others: list[PowerLaw] = []
+        if survey.environment:
+            mass, others = self._surrounded(mass, pair, planes, streams["environment"], notes)
+        peak = mass.shape(planes).centre
+        masses = (mass, Shear(gamma_1=shear.real, gamma_2=shear.imag, x=peak.real, y=peak.imag), *others)
+        return self._scene(streams, z_lens=z_lens, z_source=z_source, masses=masses, notes=notes)
+
+    def caustics(self, scene: Scene, radius: float | None, centre: complex) -> tuple[float, complex]:
+        """The Einstein radius that places the source, and the caustics' centre, given those on the grid."""
+        drawn = scene.notes.get("drawn_einstein_radius")
+        if radius:
+            return drawn if self._survey.population and drawn else radius, centre
+        radius = drawn or scene.masses[0].truth(scene.planes).get("theta_e") or _LEAST_RADIUS
+        return radius, caustics_of(scene.masses, radius, scene.planes)
+
+    def add_source(self, scene: Scene, caustics: complex, einstein_radius: float, streams: Streams) -> Scene:
+        """Puts a galaxy behind the lens, at a drawn offset from the centre of its `caustics`."""
+        survey, rng, notes = self._survey, streams["source"], dict(scene.notes)
+        notes["source_offset"] = offset = self._draw_offset(rng, notes)
+        position = caustics + offset * einstein_radius * draw_direction(rng)
+        if survey.population:
+            galaxy = self._lens_counts.source(scene.z_source, rng)
+            stars, radius = self._galaxies.described(galaxy, rng, is_source=True)
+            magnitudes = self._foreground.coloured(
+                "source", survey.source, galaxy.magnitude, stars, galaxy.z, rng, notes
+            )
+        else:
+            magnitudes, radius = self._foreground.draw_light(
+                "source", survey.source, scene.planes.source, rng, notes
+            )
+        notes["galaxy_set"], light = self._shapes(streams.index, streams.attempt)(rng)
+        settings: Any = self._recipe.galaxies[notes["galaxy_set"]]
+        if isinstance(light, Stamp) and (most := min(settings.crop, settings.max_shift)):
+            notes["galaxy_shift_x"], notes["galaxy_shift_y"] = shift = draw_shift(most, rng)
+            position -= complex(*shift) * radius / (light.cleaned.half_light_radius or 1)
+        return replace(
+            scene, sources=(placed(light, position, radius=radius, magnitudes=magnitudes),), notes=notes
+        )
+
+    def add_subhalos(self, scene: Scene, streams: Streams) -> Scene:
+        """Scatters subhalos around the main mass, if the recipe has them."""
+        if not (settings := self._survey.subhalos):
+            return scene
+        rng, centre = streams["subhalos"], scene.masses[0].shape(scene.planes).centre
+        density = settings.density.draw(rng)
+        subhalos = draw_subhalos(settings, density, centre, scene.planes.lens, rng)
+        notes: Truth = {"subhalo_density": density} | {name: [] for name in SUBHALO_COLUMNS}
+        return replace(scene, masses=(*scene.masses, *subhalos), notes={**scene.notes, **notes})
+
+    def add_foreground(
+        self,
+        scene: Scene,
+        conditions: SurveyConditions,
+        einstein_radius: float,
+        magnification: float,
+        streams: Streams,
+    ) -> Scene:
+        """Adds the conditions, the lens galaxy, its companions, contaminants, and the field."""
+        is_negative, notes = self.label(streams.index) != "lens", dict(scene.notes)
+        shapes = self._shapes(streams.index, 1)
+        lights = self._foreground.draw(
+            scene, einstein_radius, magnification, is_negative, shapes, streams, notes
+        )
+        return replace(
+            scene,
+            lights=(*lights, *self._foreground.field(streams, notes)),
+            conditions=conditions,
+            notes=notes,
+        )
+
+    def draw_sky_object(self, conditions: SurveyConditions, streams: Streams) -> Scene:
+        """A whole scene that has no mass, around any object of the sky. Its redshifts mean nothing."""
+        survey, rng, notes = self._survey, streams["object"], dict[str, Any]()
+        assert survey.negatives and survey.negatives.sky
+        place, shapes = (
+            survey.lens_offset.draw(rng) * draw_direction(rng),
+            self._shapes(streams.index, streams.attempt),
+        )
+        central = self._sky.negative(survey.negatives.sky, place, shapes, rng, notes)
+        lights = (*central, *self._foreground.field(streams, notes))
+        return self._scene(
+            streams, z_lens=0.5, z_source=1.5, masses=(), lights=lights, conditions=conditions, notes=notes
+        )
+
+    @cached_property
+    def _lens_counts(self) -> LensCounts:
+        return lenses_of(self._recipe)
+
+    def _scene(self, streams: Streams, **parts: Any) -> Scene:
+        return Scene(
+            cosmology=self._recipe.cosmology,
+            reference_band=self._photometry.reference_band,
+            index=streams.index,
+            attempt=streams.attempt,
+            **parts,
+        )
+
+    def _draw_pair(self, rng: Generator, notes: Truth) -> Pair:
+        assert self._survey.population
+        counts, wanted = self._lens_counts, self._survey.population.einstein_radius
+        notes["drawn_einstein_radius"] = theta_e = wanted.draw(rng) if wanted else counts.draw_radius(rng)
+        notes["weight"] = counts.density(theta_e) / wanted.density(theta_e) if wanted else 1.0
+        return counts.pair(theta_e, rng)
+
+    def _draw_offset(self, rng: Generator, notes: Truth) -> float:
+        if not (population := self._survey.population):
+            return self._survey.source.offset.draw(rng)
+        if not (wanted := population.source_offset):
+            return math.sqrt(rng.random())
+        offset = wanted.draw(rng)
+        notes["weight"] *= 2 * offset / wanted.density(offset)
+        return offset
+
+    def _surrounded(
+        self, mass: Mass, pair: Pair | None, planes: Planes, rng: Generator, notes: Truth
+    ) -> tuple[Mass, list[PowerLaw]]:
+        """The main mass, less a group's halo, and the other masses. A map stays in the image's middle."""
+        settings = self._survey.environment
+        assert settings
+        is_map, is_group = isinstance(mass, ConvergenceMap), rng.random() < settings.groups
+        theta_e = getattr(mass, "effective_einstein_radius" if is_map else "theta_e")
+        notes["in_group"] = is_group = (pair.is_group if pair else is_group) and bool(theta_e)
+        own, middle, others = draw_surroundings(settings, theta_e or _LEAST_RADIUS, is_group, planes, rng)
+        if is_group:
+            notes["drawn_einstein_radius"], mass = theta_e, _with_radius(mass, own)
+            if "velocity_dispersion" in notes:
+                notes["velocity_dispersion"] *= math.sqrt(own / theta_e)
+        centre = mass.shape(planes).centre - (0 if is_map else middle)
+        moved = [replace(each, x=each.x + centre.real, y=each.y + centre.imag) for each in others]
+        return mass if is_map else _changed(mass, x=centre.real, y=centre.imag), moved
+
+    def _shapes(self, index: int, attempt: int) -> SourceShape:
+        def draw(rng: Generator) -> tuple[int, Light]:
+            position, settings = self._choose("galaxies", rng)
+            if isinstance(settings, SersicSet):
+                return position, _sersic(settings, rng)
+            galaxy, is_posed = self._galaxy(position, index, attempt, rng), getattr(settings, "augment", True)
+            angle, mirrored = (360 * rng.random(), rng.random() < 0.5) if is_posed else (0.0, False)
+            return position, Stamp(
+                galaxy=galaxy, crop=settings.crop, angle=angle, mirrored=mirrored, radius=1, magnitudes={}
+            )
+
+        return draw
+
+
+def lenses_of(recipe: SurveyRecipe) -> LensCounts:
+    """The pairs that a recipe's `population` draws from."""
+    survey, population = recipe.survey, recipe.survey.population
+    assert population
+    counts = Galaxies(survey, recipe.cosmology).counts
+    return lens_counts(counts, population.faintest_source, bool(survey.environment), recipe.cosmology)
+
+
+def _sersic(settings: SersicSet, rng: Generator) -> Sersic:
+    index, ratio, share = (
+        each.draw(rng) for each in (settings.sersic_index, settings.axis_ratio, settings.clump_share)
+    )
+    shape: dict[str, Any] = {
+        "index": index,
+        "axis_ratio": ratio,
+        "angle": 180 * rng.random(),
+        "radius": 1,
+        "magnitudes": {},
+    }
+    seed, clumps = below(2**53, rng), int(rng.poisson(settings.clumps))
+    return Clumpy(clumps=clumps, clump_share=share, seed=seed, **shape) if clumps else Sersic(**shape)
+
+
+def _with_radius(mass: Mass, theta_e: float) -> Mass:
+    return _changed(
+        mass, **{"effective_einstein_radius" if isinstance(mass, ConvergenceMap) else "theta_e": theta_e}
+    )
+
+
+def _changed(mass: Any, **changes: float) -> Mass:
+    return replace(mass, **changes)
+
+
+@lru_cache(maxsize=8)
+def _label_order(seed: int, split: str, block: int, size: int) -> NDArray[np.int64]:
+    return seeds.generator(seed, "labels", split, block).permutation(size)
