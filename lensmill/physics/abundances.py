@@ -40,8 +40,8 @@ def schechter(family: Family, z: float) -> tuple[float, float, float]:
 def typical_stars(family: Family, z: float) -> Stars:
     """The middle of a family's spread of spectra. Galaxies were younger at higher redshifts."""
     if family == "red":
-        return Stars(0.2 * z)
-    return Stars(1.6 + z, 0.02) if family == "blue" else Stars(min(2.3 + 0.5 * z, 3.6), 0.06)
+        return Stars(0.06 + 0.2 * z, 0.03)
+    return Stars(1.6 + z, 0.08) if family == "blue" else Stars(min(2.3 + 0.5 * z, 3.6), 0.06)
 
 
 def deflector_density(dispersion: Floats, hubble: float) -> Floats:

@@ -6,14 +6,22 @@ MAGNITUDE_SCATTER = 0.45
 """Of early types at one dispersion, as measured on SLACS."""
 EARLY_SIZE_SCATTER, LATE_SIZE_SCATTER, SOURCE_SIZE_SCATTER = 0.12, 0.2, 0.35
 """In dex."""
-_FADING = 1.1
-"""Old stars were brighter by this many magnitudes for each unit of redshift."""
+_FADING = 0.7
+"""At one dispersion, early types were brighter by this many magnitudes for each unit of redshift.
+
+Their stars were brighter by about 1.1, but they had not yet grown their outskirts.
+"""
 _SLACS_REDSHIFT = 0.2
 
 
 def early_type_magnitude(dispersion: float, z: float) -> float:
-    """Faber and Jackson's relation as L ∝ σ³, with the zero point of the SLACS lenses. σ is in km/s."""
-    return -22.66 - 7.5 * math.log10(dispersion / 250) - _FADING * (z - _SLACS_REDSHIFT)
+    """Faber and Jackson's relation, for a dispersion in km/s.
+
+    The zero point matches the abundances of dispersions and of red galaxies. SLACS, which is limited in flux,
+    is 0.35 brighter. The slope is L ∝ σ⁴ for small galaxies, and about that of SLACS for giants.
+    """
+    excess = math.log10(dispersion / 250)
+    return -22.3 - (6 - 4 * min(max(excess, -0.6), 0)) * excess - _FADING * (z - _SLACS_REDSHIFT)
 
 
 def early_type_radius(magnitude: float, z: float) -> float:

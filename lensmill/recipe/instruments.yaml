@@ -160,9 +160,8 @@ cfhtls:
     - &megacam
       name: g
       wavelengths: [414, 559]
-      filter: cfht_megacam-g
       zero_point: 26.96
-      sky: 21.9
+      sky: 21.6
       exposure: 500
       exposures: 5
       read_noise: 5
@@ -172,17 +171,15 @@ cfhtls:
     - <<: *megacam
       name: r
       wavelengths: [564, 685]
-      filter: cfht_megacam-r
       zero_point: 26.47
-      sky: 20.9
+      sky: 20.75
       exposures: 4
       psf: {kind: moffat, fwhm: {normal: [0.72, 0.09], min: 0.5, max: 1}}
     - <<: *megacam
       name: i
       wavelengths: [698, 843]
-      filter: cfht_megacam-i
       zero_point: 26.24
-      sky: 19.5
+      sky: 19.4
       exposure: 615
       exposures: 7
       psf: {kind: moffat, fwhm: {normal: [0.66, 0.11], min: 0.45, max: 1}}

@@ -285,6 +285,9 @@ class SurveyCuts(Settings):
         0, description="Reject lenses whose √Σ arcs² / variance, over all pixels and bands, is less."
     )
 
+    min_contrast: float = Field(
+        0, ge=0, le=1, description="Reject lenses whose arcs are a smaller share of the light where they lie."
+    )
     resolved: bool = Field(
         False,
         description="Reject lenses whose images the seeing blends, or whose arcs it hides (Collett 2015).",
@@ -297,7 +300,7 @@ class SurveyCuts(Settings):
 
     def failed_by(self, truth: Mapping[str, Any]) -> str | None:
         """The first cut that a candidate fails, of those that its truth so far decides."""
-        for name in ("min_images", "max_images", "min_magnification", "min_signal_to_noise"):
+        for name in ("min_images", "max_images", "min_magnification", "min_signal_to_noise", "min_contrast"):
             limit = getattr(self, name)
             side, _, column = name.partition("_")
             if (

@@ -23,7 +23,7 @@ from lensmill.simulation.populations import IdealisedPopulation
 from lensmill.simulation.scene import Scene
 from lensmill.simulation.streams import Streams
 from lensmill.simulation.survey_population import SurveyPopulation
-from lensmill.simulation.survey_renderer import Rendered, SurveyRenderer
+from lensmill.simulation.survey_renderer import Rendered, SurveyRenderer, contrast
 
 Accepted = tuple[Scene, Record, Truth]
 
@@ -171,6 +171,7 @@ class SurveyCandidates(Candidates):
         if not renderer.is_countable(light, arc_light, exposure):
             return selection.NOT_FINITE
         measured["signal_to_noise"] = renderer.signal_to_noise(arc_light, light + arc_light, exposure)
+        measured["contrast"] = contrast(arc_light, light)
         if reason := cuts.failed_by(measured):
             return reason
 

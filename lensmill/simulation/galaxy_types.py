@@ -53,7 +53,7 @@ class Galaxies:
             -math.log1p(-rng.random()),
         )
         if family == "red":
-            return Stars(typical.type * (1 + self._scatter * (tail - 1)), self._scatter * 0.035 * dust)
+            return Stars(typical.type * (1 + self._scatter * (tail - 1)), typical.dust + self._scatter * 0.05 * dust)
         return Stars(
             max(typical.type + self._scatter * 0.7 * age, 0.5),
             typical.dust + self._scatter * (0.03 * dust + 0.07 * (tail - 1)),
@@ -128,7 +128,7 @@ class Galaxies:
     def disk(self, kind: str, galaxy: Counted, place: complex, role: Role, rng: Generator) -> list[Light]:
         """An old bulge, with the young stars of a `spiral`, a `ring` or an `edge_on` disk."""
         stars, radius = self.described(galaxy, rng)
-        share = uniform(0.15, 0.7, rng) if kind == "ring" else 1 - 0.6 * rng.random() ** 2
+        share = uniform(0.1, 0.7, rng) if kind == "ring" else uniform(0.3, 1, rng)
         dust = uniform(0, 0.25, rng) if kind == "edge_on" else 0
         common = self._common(galaxy, stars._replace(dust=stars.dust + dust), place, role, rng)
         common["magnitudes"], seed = dimmed(common["magnitudes"], share), below(2**53, rng)
@@ -148,7 +148,7 @@ class Galaxies:
             disk = Sersic(
                 radius=1.3 * radius * ratio**0.5, index=uniform(0.6, 1.2, rng), axis_ratio=ratio, **common
             )
-        old = Stars(0.7 * rng.random(), stars.dust + dust)
+        old = Stars(0.7 * rng.random(), stars.dust / 2 + dust)
         common["magnitudes"] = dimmed(self.magnitudes(galaxy.magnitude, old, galaxy.z), max(1 - share, 0.01))
         size = radius * (uniform(0.3, 0.8, rng) if kind == "ring" else uniform(0.15, 0.4, rng))
         index, roundness = uniform(1, 4, rng), uniform(0.4, 1, rng)
@@ -164,7 +164,7 @@ class Galaxies:
     def star(self, magnitude: float, place: complex, role: Role, rng: Generator) -> Star:
         """Bright stars are mostly G and K dwarfs; faint ones are M dwarfs, or F stars of the Galaxy's halo."""
         is_cool = rng.random() < min(max((magnitude - 15) / 8, 0.1), 0.7)
-        type = 6 + 0.9 * normal(rng) if is_cool else 2.3 + 1.1 * normal(rng)
+        type = 6 + 0.9 * normal(rng) if is_cool else 0.8 + 1.8 * abs(normal(rng))
         return self.point(self.coloured(magnitude, self.spectra.star(type)), magnitude, place, role, rng)
 
     def point(

@@ -28,6 +28,7 @@ OF_THE_ARCS = (
     "signal_to_noise",
     "images",
     "resolved",
+    "contrast",
 )
 """The starts of the truth's columns that say nothing of a negative."""
 _LENS_COLUMNS = {"radius": "lens_radius"} | {

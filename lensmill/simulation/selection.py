@@ -30,6 +30,7 @@ SURVEY_REASONS = (
     "resolved",
     NOT_FINITE,
     "min_signal_to_noise",
+    "min_contrast",
 )
 
 

@@ -57,7 +57,7 @@ class Rendered(NamedTuple):
     measured: Truth
 
 
-_OF_A_LENS = ("images", "magnification", "signal_to_noise", "resolved")
+_OF_A_LENS = ("images", "magnification", "signal_to_noise", "contrast", "resolved")
 _RESOLVING, _GREATEST_ZOOM = 1.5, 32
 """A source is drawn on pixels so much finer than the grid's that its size is at least this many."""
 
@@ -92,6 +92,7 @@ class SurveyRenderer:
         if arcs:
             measured.update(images=self.count_images(scene, deflection), magnification=arcs[0].magnification)
             measured["signal_to_noise"] = self.signal_to_noise(arc_light, light + arc_light, exposure)
+            measured["contrast"] = contrast(arc_light, light)
             measured["resolved"] = self.is_resolved(scene, deflection, arcs[0], exposure)
         return self.record(scene, Rendered(deflection, exposure, light, arc_light, measured), noise)
 
@@ -245,6 +246,12 @@ class SurveyRenderer:
         for name in ("lens_magnitude", "source_magnitude"):
             fields[name] = [truth.get(f"{name}_{band}") or 0 for band in self._survey.band_names]
         return fields
+
+
+def contrast(arc_light: Image, light: Image) -> float:
+    """The arcs' share of all light, averaged over the arcs' own, in the band where it is greatest."""
+    arcs = np.maximum(arc_light, 0) + np.float32(1e-30)
+    return float(((arcs * (arcs / (arcs + np.maximum(light, 0)))).sum(axis=(1, 2)) / arcs.sum(axis=(1, 2))).max())
 
 
 def _sources(scene: Scene) -> Sequence[Light]:

@@ -14,18 +14,20 @@ survey:
   bands: [g, r, i]
   reference_band: i
   pixels: 45
+  supersampling: 1                       # the seeing spans several pixels
   lens_offset: {uniform: [0, 0.3]}       # arcseconds
   population:                            # flattened for training; the truth's weight undoes that
-    faintest_source: 25.8
+    faintest_source: 25.5
     einstein_radius: {log_uniform: [0.9, 4.2]}
     source_offset: {uniform: [0, 0.8]}
   environment: {}
   field: {}
-  spectra: {}
+  spectra: {calibration: 0.05}
   detector: {}
-  negatives: {share: 0.5, alone: 6, neighbours: 2, spiral: 0.3, ring: 0, sky: {}}
+  negatives: {share: 0.5, alone: 6, neighbours: 2, spiral: 0.3, ring: 0, sky: {ring: 2.5, spiral: 2.5}}
   variance: observed                     # the default, expected, gives the label away
 
 selection:
-  min_flux_magnification: 3
-  min_signal_to_noise: 25
+  min_flux_magnification: 4
+  min_signal_to_noise: 30
+  min_contrast: 0.3
