@@ -7,7 +7,7 @@ from pydantic import Field
 from beam_pipelines.flags import Called, Flags, JobFlags
 from lensmill.settings import Count, Location, Positional, Seed, ShardSize
 
-_BUILT_IN = "demo, hst, euclid, lsst, roman or jwst"
+_BUILT_IN = "demo, hst, euclid, lsst, roman, jwst, cfhtls, des, kids or hsc"
 
 
 class LensFlags(JobFlags):

@@ -1,4 +1,4 @@
-"""How many galaxies, deflectors and lenses the sky holds, from published functions. docs/sky.md cites them."""
+"""How many galaxies, deflectors and lenses the sky holds. docs/sky.md cites the functions."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from lensmill.physics.cosmology import Cosmology, Plane, Planes, shells
 from lensmill.physics.spectra import REST_B, REST_UV, Floats, Spectra, Stars
 
 Family = Literal["red", "blue", "distant"]
-"""Quiescent galaxies; star-forming ones below a redshift of 1; and star-forming ones beyond."""
+"""Quiescent galaxies; star-forming ones at low redshifts; and star-forming ones at high redshifts."""
 FAMILIES: tuple[Family, ...] = ("red", "blue", "distant")
 BRIGHTEST, FAINTEST = 14, 31
 """The apparent magnitudes that are tabulated."""
@@ -22,6 +22,8 @@ _MAGNITUDES = np.arange(BRIGHTEST, FAINTEST, _MAGNITUDE_STEP) + _MAGNITUDE_STEP 
 _REDSHIFT_STEP = 0.05
 _REDSHIFTS = np.arange(0.05, 7, _REDSHIFT_STEP) + _REDSHIFT_STEP / 2
 _FARTHEST_DEFLECTOR = 2
+_DEFLECTOR_EVOLUTION = -1.2
+"""The power of 1 + z by which the density of deflectors falls, as that of red galaxies does."""
 _EINSTEIN_RADII = np.geomspace(0.1, 12, 121)
 """The edges of the table's bins, in arcseconds."""
 SMALLEST_LENS, LARGEST_LENS = float(_EINSTEIN_RADII[0]), float(_EINSTEIN_RADII[-1])
@@ -31,17 +33,18 @@ def schechter(family: Family, z: float) -> tuple[float, float, float]:
     """M*, φ* a cubic megaparsec, and α: in the rest frame's B, or at 150 nanometres for the distant ones."""
     if family == "red":
         return -20.46 - 0.8 * min(z, 1), 0.002786 * math.exp(-z / 1.059) * (z < _FARTHEST_DEFLECTOR), -0.53
+    beyond = min(max((z - 1) / 1.5, 0), 1)  # One function of star-forming galaxies gives way to the other.
     if family == "blue":
-        return -20.485 - 1.03 * z, 0.003126 * math.exp(-z / 43.4) * (z < 1), -1.29
+        return -20.485 - 1.03 * min(z, 1), 0.003126 * math.exp(-z / 43.4) * (1 - beyond), -1.45
     brightness = -35.4 * (1 + z) ** 0.524 / (1 + (1 + z) ** 0.678)
-    return brightness, (2.8 - 0.36 * z) * 1e-3 * (z > 1), -1.187 - 0.106 * z
+    return brightness, (2.8 - 0.36 * z) * 1e-3 * beyond, -1.187 - 0.106 * z
 
 
 def typical_stars(family: Family, z: float) -> Stars:
     """The middle of a family's spread of spectra. Galaxies were younger at higher redshifts."""
     if family == "red":
         return Stars(0.06 + 0.2 * z, 0.03)
-    return Stars(1.6 + z, 0.08) if family == "blue" else Stars(min(2.3 + 0.5 * z, 3.6), 0.06)
+    return Stars(1.6 + min(z, 1.3), 0.08) if family == "blue" else Stars(min(2.3 + 0.5 * z, 3.6), 0.06)
 
 
 def deflector_density(dispersion: Floats, hubble: float) -> Floats:
@@ -143,6 +146,7 @@ class LensCounts:
         deflectors = (
             sum(self._densities(dispersions)) * step * shells(near, _REDSHIFT_STEP, cosmology)[:, None]
         )
+        deflectors *= (1 + near[:, None]) ** _DEFLECTOR_EVOLUTION
         table = deflectors * (unit > 0) * np.pi * radii**2 * sources.sum(axis=0) * 3600**2
         self._redshifts = table.reshape(len(radii), -1).cumsum(axis=1)
         self._radii = self._redshifts[:, -1].cumsum()
@@ -175,7 +179,7 @@ class LensCounts:
         share, within = rng.random(2).tolist()
         sums = self._magnitudes[min(int(z / _REDSHIFT_STEP) - 1, len(_REDSHIFTS) - 1)]
         magnitude = BRIGHTEST + (_pick(sums, share * sums[-1]) + within) * _MAGNITUDE_STEP
-        return Counted("blue" if z < 1 else "distant", z, magnitude)
+        return Counted("blue" if z < 1.5 else "distant", z, magnitude)
 
     def _densities(self, dispersion: Any) -> tuple[Any, Any]:
         return deflector_density(dispersion, self._hubble), group_density(dispersion) * self._with_groups

@@ -62,7 +62,7 @@ class Stars(NamedTuple):
     type: float
     """0 is an elliptical, 1 an Sbc, 2 an Scd, 3 an irregular and 4 a starburst; between them, a mixture."""
     dust: float = 0.0
-    """E(B−V) beyond the template's own, by Calzetti's law. Below 0 it stands for less dust or fewer metals."""
+    """E(B−V) beyond the template's own, by Calzetti's law. Below 0 it stands for fewer metals."""
 
 
 @cache
@@ -141,17 +141,15 @@ def _rest_fluxes(nanometres: float) -> tuple[list[float], float]:
 class Spectra:
     """Magnitudes in a survey's bands, in their order. Each is up to a constant that all bands share.
 
-    Unless `is_detailed`, every filter is a top hat and nothing absorbs on the way.
+    Unless `with_curves`, every filter is a top hat.
     """
 
-    def __init__(self, bands: Sequence[Band], is_detailed: bool) -> None:
+    def __init__(self, bands: Sequence[Band], with_curves: bool) -> None:
         fluxes, dust, stars = [], [], []
         for band in bands:
-            nanometres, weights = _sampled(band if is_detailed else band.model_copy(update={"filter": None}))
+            nanometres, weights = _sampled(band if with_curves else band.model_copy(update={"filter": None}))
             rest = nanometres / (1 + _REDSHIFTS[:, None])
-            seen = weights * (
-                intergalactic_transmission(nanometres, _REDSHIFTS[:, None]) if is_detailed else 1
-            )
+            seen = weights * intergalactic_transmission(nanometres, _REDSHIFTS[:, None])
             fluxes.append(
                 [(np.interp(np.log(rest), LOG_NANOMETRES, each) * seen).sum(-1) for each in _templates()]
             )
@@ -185,14 +183,14 @@ class Spectra:
         return [hot + share * (cool - hot) for hot, cool in zip(*self._stars[first : first + 2], strict=True)]
 
 
-def spectra_for(bands: Sequence[Band], is_detailed: bool) -> Spectra:
+def spectra_for(bands: Sequence[Band], with_curves: bool) -> Spectra:
     """The `Spectra` of some bands, which a process computes once."""
-    return _spectra(tuple(band.model_dump_json() for band in bands), is_detailed)
+    return _spectra(tuple(band.model_dump_json() for band in bands), with_curves)
 
 
 @lru_cache(maxsize=8)
-def _spectra(bands: tuple[str, ...], is_detailed: bool) -> Spectra:
-    return Spectra([Band.model_validate_json(band) for band in bands], is_detailed)
+def _spectra(bands: tuple[str, ...], with_curves: bool) -> Spectra:
+    return Spectra([Band.model_validate_json(band) for band in bands], with_curves)
 
 
 def _sampled(band: Band) -> tuple[Floats, Floats]:

@@ -33,7 +33,7 @@ def _spread(distribution: Distribution) -> Distribution:
 
 
 class Population(Settings):
-    """Lenses as often as the sky has them. Where a key replaces the sky's distribution, `weight` undoes it."""
+    """Lenses as often as the sky has them. The truth's `weight` undoes any flattening."""
 
     faintest_source: float = Field(
         28.5, ge=20, le=31, description="The faintest source's AB magnitude, in the reference band."

@@ -151,7 +151,9 @@ class Negatives(Settings):
 class Survey(Settings):
     """The instrument and the scene."""
 
-    instrument: str | None = Field(None, description="A preset: hst, euclid, lsst, roman or jwst.")
+    instrument: str | None = Field(
+        None, description="A preset: hst, euclid, lsst, roman, jwst, cfhtls, des, kids or hsc."
+    )
     bands: list[Band] = Field(
         min_length=1, max_length=32, description="Names, or keys and values; a preset's own if unset."
     )
@@ -248,7 +250,7 @@ class Survey(Settings):
             raise ValueError("field takes the place of field_galaxies; give only one of them")
         if self.field and area > _LARGEST_FIELD:
             raise ValueError(
-                f"field: an image of {area:,.0f} square arcminutes is too large; is pixel_scale in arcseconds?"
+                f"field: {area:,.0f} square arcminutes are too many; is pixel_scale in arcseconds?"
             )
         if self.population:
             refuse_changed(self, "population", "", "z_lens", "z_source")

@@ -25,7 +25,7 @@ _LEAST_DISPERSION = 40
 def draw_surroundings(
     settings: Environment, theta_e: float, is_group: bool, planes: Planes, rng: Generator
 ) -> tuple[float, complex, list[PowerLaw]]:
-    """For a lens at 0: its main galaxy's own Einstein radius, the point to centre on, and the other masses."""
+    """For a lens at 0: its main galaxy's Einstein radius, the point to centre on, and the other masses."""
     masses, own = list[PowerLaw](), theta_e
     if is_group:
         share, centre = settings.halo_share.draw(rng), 0.3 * theta_e * rng.random() * draw_direction(rng)
@@ -51,7 +51,7 @@ def companions_of(masses: Sequence[Mass]) -> list[PowerLaw]:
 
 
 def caustics_of(masses: Sequence[Mass], theta_e: float, planes: Planes) -> complex:
-    """Roughly where they lie, for an Einstein circle that leaves the grid: outer companions pull them aside."""
+    """Roughly their centre, which companions pull aside, for an Einstein circle that leaves the grid."""
     centre = masses[0].shape(planes).centre
     towards = ((complex(mass.x, mass.y) - centre, mass.theta_e) for mass in companions_of(masses))
     return centre + sum(radius * way / max(abs(way), theta_e) for way, radius in towards)

@@ -37,7 +37,7 @@ class Galaxies:
     @cached_property
     def spectra(self) -> Spectra:
         """The survey's."""
-        return spectra_for(self._survey.bands, is_detailed=bool(self._survey.spectra))
+        return spectra_for(self._survey.bands, with_curves=bool(self._survey.spectra))
 
     @cached_property
     def counts(self) -> GalaxyCounts:
@@ -45,7 +45,7 @@ class Galaxies:
         return galaxy_counts(self.spectra, self._reference, self._cosmology)
 
     def stars(self, family: Family, z: float, rng: Generator) -> Stars:
-        """A spectrum from a family's spread. Some early types have young stars, and some late ones much dust."""
+        """A spectrum from a family's spread. Some early types are young, and some late ones dusty."""
         typical, age, dust, tail = (
             typical_stars(family, z),
             normal(rng),
@@ -53,7 +53,9 @@ class Galaxies:
             -math.log1p(-rng.random()),
         )
         if family == "red":
-            return Stars(typical.type * (1 + self._scatter * (tail - 1)), typical.dust + self._scatter * 0.05 * dust)
+            return Stars(
+                typical.type * (1 + self._scatter * (tail - 1)), typical.dust + self._scatter * 0.05 * dust
+            )
         return Stars(
             max(typical.type + self._scatter * 0.7 * age, 0.5),
             typical.dust + self._scatter * (0.03 * dust + 0.07 * (tail - 1)),
@@ -162,7 +164,7 @@ class Galaxies:
         return self.disk("spiral" if shape < 0.8 else "edge_on", galaxy, place, role, rng)
 
     def star(self, magnitude: float, place: complex, role: Role, rng: Generator) -> Star:
-        """Bright stars are mostly G and K dwarfs; faint ones are M dwarfs, or F stars of the Galaxy's halo."""
+        """Bright stars are mostly G and K dwarfs; faint ones are M dwarfs, or the halo's F stars."""
         is_cool = rng.random() < min(max((magnitude - 15) / 8, 0.1), 0.7)
         type = 6 + 0.9 * normal(rng) if is_cool else 0.8 + 1.8 * abs(normal(rng))
         return self.point(self.coloured(magnitude, self.spectra.star(type)), magnitude, place, role, rng)

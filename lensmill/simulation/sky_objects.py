@@ -1,4 +1,4 @@
-"""The rest of the sky: the field around every image, and the objects that are negatives in their own right."""
+"""The rest of the sky: the field around every image, and the objects that are negatives themselves."""
 
 import math
 from collections.abc import Callable, Iterator

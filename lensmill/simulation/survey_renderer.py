@@ -251,7 +251,9 @@ class SurveyRenderer:
 def contrast(arc_light: Image, light: Image) -> float:
     """The arcs' share of all light, averaged over the arcs' own, in the band where it is greatest."""
     arcs = np.maximum(arc_light, 0) + np.float32(1e-30)
-    return float(((arcs * (arcs / (arcs + np.maximum(light, 0)))).sum(axis=(1, 2)) / arcs.sum(axis=(1, 2))).max())
+    return float(
+        ((arcs * (arcs / (arcs + np.maximum(light, 0)))).sum(axis=(1, 2)) / arcs.sum(axis=(1, 2))).max()
+    )
 
 
 def _sources(scene: Scene) -> Sequence[Light]:

@@ -24,7 +24,13 @@ survey:
   field: {}
   spectra: {calibration: 0.05}
   detector: {}
-  negatives: {share: 0.5, alone: 6, neighbours: 2, spiral: 0.3, ring: 0, sky: {ring: 2.5, spiral: 2.5}}
+  negatives:
+    share: 0.5
+    alone: 6                             # lens galaxies without arcs, with these weights
+    neighbours: 2
+    spiral: 0.3
+    ring: 0
+    sky: {ring: 2.5, spiral: 2.5}
   variance: observed                     # the default, expected, gives the label away
 
 selection:

@@ -1,31 +1,37 @@
-# Lenses and contaminants, as Euclid's wide survey sees them. It needs no data.
+# Lenses and the sky around them, as Euclid's wide survey sees them. It needs no data.
 count: 1000
 seed: 2
 examples_per_shard: 250
 
 galaxies:                                # the sources' shapes; kind: cosmos gives real ones
-  - {kind: synthetic, count: 200, pixels: 96, half_light_radius: 0.3, peak_to_noise: 300}
+  - kind: sersic
 
 kappa:
-  - kind: power_law                      # its velocity dispersion and the redshifts give the Einstein radius
+  - kind: power_law
 
 survey:
   instrument: euclid
   bands: [VIS]                           # add Y, J and H for colours
   pixels: 68
-  z_lens: {normal: [0.55, 0.17], min: 0.3, max: 1}
-  z_source: {normal: [1.9, 0.6], min: 1.1, max: 3.5}
   lens_offset: {uniform: [0, 0.3]}       # arcseconds
-  lens_light:
-    magnitude: {normal: [20.1, 0.5], min: 18.8, max: 21.4}
-    magnitude_redshift: 0.5
-  source:
-    magnitude: {uniform: [22.8, 24.8]}
-  field_galaxies: {density: 60, faintest: 26}
-  negatives: {share: 0.5}
+  population:                            # flattened for training; the truth's weight undoes that
+    faintest_source: 26
+    einstein_radius: {log_uniform: [0.5, 3.2]}
+    source_offset: {uniform: [0, 0.8]}
+  environment: {}
+  field: {faintest: 26}
+  spectra: {calibration: 0.05}
+  detector: {halo_radius: 0.5, spikes: 6, trails: 0}
+  negatives:
+    share: 0.5
+    alone: 6                             # lens galaxies without arcs, with these weights
+    neighbours: 2
+    spiral: 0.3
+    ring: 0
+    sky: {ring: 2.5, spiral: 2.5, magnitude: {normal: [21, 1.3], min: 16.5, max: 23.5}}
   variance: observed                     # the default, expected, gives the label away
 
 selection:
-  min_images: 2
-  min_magnification: 4
-  min_signal_to_noise: 35
+  min_flux_magnification: 4
+  min_signal_to_noise: 20
+  min_contrast: 0.3

@@ -1,0 +1,39 @@
+# Lenses and the sky around them, as the Kilo-Degree Survey sees them. It needs no data.
+count: 1000
+seed: 8
+examples_per_shard: 250
+
+galaxies:                                # the sources' shapes; kind: cosmos gives real ones
+  - kind: sersic
+
+kappa:
+  - kind: power_law
+
+survey:
+  instrument: kids
+  bands: [g, r, i]
+  reference_band: r
+  pixels: 51
+  supersampling: 1                       # the seeing spans several pixels
+  lens_offset: {uniform: [0, 0.3]}       # arcseconds
+  population:                            # flattened for training; the truth's weight undoes that
+    faintest_source: 25
+    einstein_radius: {log_uniform: [0.9, 4.5]}
+    source_offset: {uniform: [0, 0.8]}
+  environment: {}
+  field: {faintest: 25.2}
+  spectra: {calibration: 0.05}
+  detector: {}
+  negatives:
+    share: 0.5
+    alone: 6                             # lens galaxies without arcs, with these weights
+    neighbours: 2
+    spiral: 0.3
+    ring: 0
+    sky: {ring: 2.5, spiral: 2.5, magnitude: {normal: [21, 1.3], min: 16.5, max: 23.5}}
+  variance: observed                     # the default, expected, gives the label away
+
+selection:
+  min_flux_magnification: 4
+  min_signal_to_noise: 20
+  min_contrast: 0.3
