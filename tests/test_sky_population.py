@@ -146,7 +146,8 @@ def test_a_run_without_parents_gives_the_abundance(lensmill, tmp_path):
     survey = {"population": {"faintest_source": 26}, "negatives": {"sky": {}}, "environment": {}, "field": {}}
     values = recipe(survey, **SERSIC, selection={"min_magnification": 4})
     (path := tmp_path / "recipe.yaml").write_text(json.dumps(values))
-    assert "Acceptance" in lensmill("run", path, "--output_dir", out := tmp_path / "out", "--dry_run")
+    out = tmp_path / "out"
+    assert "Acceptance" in lensmill("run", path, "--output_dir", out, "--dry_run")
     lensmill("run", path, "--output_dir", out)
     rows = parquet.read_table(out / "truth.parquet").to_pylist()
     attempts = [row["attempts"] for row in rows if row["class"] in ("lens", "lens_galaxy")]

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from lensmill import Simulator
 from lensmill.recipe.instruments import presets
 from lensmill.recipe.loading import built_in_recipes, load_recipe
 from tests.scenes import rendered
@@ -12,7 +13,7 @@ from tests.support import ROOT
 
 ROW = r"\| (\w+) \| (\w+) \| ([\d.]+) \| ([^|]+) \| [^|]+ \| ([\d.]+) \|"
 DEPTHS = re.findall(ROW, (ROOT / "docs/instruments.md").read_text("utf-8"))
-KNOWN_MISSES = {("euclid", "Y"), ("euclid", "J"), ("euclid", "H")}
+KNOWN_MISSES = {("hsc", "r"), ("hsc", "z")}
 STAR = 24
 NOISE = 0.02
 """Of the measurement, in magnitudes: three standard errors, and the table's rounding."""
@@ -65,7 +66,22 @@ def test_depths_are_the_published_ones(name):
 def test_each_preset_has_a_recipe_that_needs_no_data(name):
     recipe = load_recipe(name).as_json()
     assert recipe["survey"]["instrument"] == name and "path" not in built_in_recipes()[name]
-    survey = recipe["survey"] | {"every_band": None}
-    for record, truth, _ in rendered(survey, 2, kappa=recipe["kappa"], selection=recipe["selection"]):
-        assert record.image.shape[-1] == len(survey["bands"]) and np.isfinite(record.image).all()
-        assert 0.3 < truth["effective_einstein_radius"] < 3
+    for example in map(Simulator(name, count=6, splits=None).example, range(6)):
+        image, truth = example.record.image, example.truth
+        assert image.shape[-1] == len(recipe["survey"]["bands"]) and np.isfinite(image).all()
+        assert not truth["is_lens"] or (truth["magnification"] > 3 and truth["weight"] > 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "bands"),
+    [
+        ("hst", 128, "F814W"),
+        ("euclid", 68, "VIS"),
+        ("lsst", 54, "g r i"),
+        ("roman", 68, "F106 F129 F158"),
+        ("jwst", 192, "F115W F150W F277W"),
+    ],
+)
+def test_the_released_recipes_keep_their_shapes(name, pixels, bands):
+    survey = load_recipe(name).survey
+    assert (survey.pixels, survey.band_names) == (pixels, bands.split())

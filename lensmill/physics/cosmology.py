@@ -106,7 +106,8 @@ class Plane(NamedTuple):
 
 def shells(redshifts: NDArray[np.float64], step: float, cosmology: Cosmology) -> NDArray[np.float64]:
     """The comoving cubic megaparsecs in a square arcsecond, within half a `step` of each redshift."""
-    near, far = (np.interp(redshifts + side * step / 2, *_table(cosmology)[:2]) / 1000 for side in (-1, 1))
+    known, distances, _ = _table(cosmology)
+    near, far = (np.interp(redshifts + side * step / 2, known, distances) / 1000 for side in (-1, 1))
     return np.asarray((far**3 - near**3) / 3 * _ARCSECOND**2)
 
 

@@ -59,41 +59,41 @@ _GREATEST_STRETCH = 2.5
 def trace_finely(source: Image, zoom: int, centre: complex, alpha: Image) -> Image:
     """`trace` for a source that has `zoom` pixels to a subpixel, and that single rays would miss.
 
-    A subpixel is mapped by its Jacobian, and sampled as finely as the source's pixels need.
+    A subpixel is mapped to second order, and sampled as finely as the source's pixels need.
     """
     side, middle = alpha.shape[1], (len(source) - 1) / 2
     image, reach = np.zeros((side, side), np.float32), middle / zoom + _GREATEST_STRETCH
     for row in range(1, side - 1):
         for column in range(1, side - 1):
-            ray = complex(column - alpha[0, row, column], row - alpha[1, row, column]) - centre
+            own = _at(alpha, row, column)
+            ray = complex(column, row) - own - centre
             if not (abs(ray.real) < reach and abs(ray.imag) < reach):
                 continue
-            right = zoom * (1 - _slope(alpha, row, column - 1, row, column + 1))
-            down = zoom * (1j - _slope(alpha, row - 1, column, row + 1, column))
-            slack = middle + (abs(right) + abs(down)) / 2
-            if not (abs(ray.real) * zoom < slack and abs(ray.imag) * zoom < slack):
+            left, right = _at(alpha, row, column - 1), _at(alpha, row, column + 1)
+            above, below = _at(alpha, row - 1, column), _at(alpha, row + 1, column)
+            ray, by_x, by_y = zoom * ray, zoom * (1 - (right - left) / 2), zoom * (1j - (below - above) / 2)
+            by_xx, by_yy = zoom * (own - (left + right) / 2), zoom * (own - (above + below) / 2)
+            rising = _at(alpha, row + 1, column + 1) + _at(alpha, row - 1, column - 1)
+            by_xy = zoom * (_at(alpha, row + 1, column - 1) + _at(alpha, row - 1, column + 1) - rising) / 4
+            slack = middle + (abs(by_x) + abs(by_y)) / 2
+            if not (abs(ray.real) < slack and abs(ray.imag) < slack):
                 continue
-            across = min(max(math.ceil(abs(right) - 1e-3), 1), 3 * zoom)
-            along = min(max(math.ceil(abs(down) - 1e-3), 1), 3 * zoom)
-            corner = zoom * ray + complex(middle, middle) - (right + down) / 2
-            right, down, total = right / across, down / along, 0.0
-            for j in range(along):
+            across = min(max(math.ceil(abs(by_x) - 1e-3), 1), 3 * zoom)
+            down, total = min(max(math.ceil(abs(by_y) - 1e-3), 1), 3 * zoom), 0.0
+            for j in range(down):
+                y = (j + 0.5) / down - 0.5
+                start, step = ray + complex(middle, middle) + y * (by_y + y * by_yy), by_x + y * by_xy
                 for i in range(across):
-                    place = corner + (i + 0.5) * right + (j + 0.5) * down
+                    x = (i + 0.5) / across - 0.5
+                    place = start + x * (step + x * by_xx)
                     total += bilinear(source, place.real, place.imag)
-            image[row, column] = total * zoom**2 / (across * along)
+            image[row, column] = total * zoom**2 / (across * down)
     return image
 
 
 @inlined
-def _slope(alpha: Image, row: int, column: int, to_row: int, to_column: int) -> complex:
-    return (
-        complex(
-            alpha[0, to_row, to_column] - alpha[0, row, column],
-            alpha[1, to_row, to_column] - alpha[1, row, column],
-        )
-        / 2
-    )
+def _at(alpha: Image, row: int, column: int) -> complex:
+    return complex(alpha[0, row, column], alpha[1, row, column])
 
 
 @compiled

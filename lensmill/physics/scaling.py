@@ -32,7 +32,7 @@ def early_type_radius(magnitude: float, z: float) -> float:
 
 def late_type_radius(magnitude: float, z: float) -> float:
     """In kpc, with the slopes that van der Wel et al. (2014) find against mass and redshift."""
-    return 3.6 * 10 ** (-0.1 * (magnitude + 20)) * (1 + z) ** -0.75
+    return 4.2 * 10 ** (-0.1 * (magnitude + 20)) * (1 + z) ** -0.75
 
 
 def source_radius(magnitude: float, z: float) -> float:

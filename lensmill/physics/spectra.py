@@ -27,7 +27,7 @@ _STARBURST_DUST = 0.12
 _REDSHIFT_STEP = 0.005
 """In ln(1 + z)."""
 _REDSHIFTS = np.expm1(np.arange(0, math.log(21.2), _REDSHIFT_STEP))
-_SAMPLES = 96
+_SAMPLES = 192
 _LYMAN_LINES = ((121.6, 3.6e-3), (102.6, 1.7e-3), (97.3, 1.2e-3), (95.0, 9.3e-4))
 """Each line's wavelength in nanometres, and its coefficient in Madau (1995)."""
 _QUASAR_LINES = (
@@ -154,7 +154,7 @@ class Spectra:
                 [(np.interp(np.log(rest), LOG_NANOMETRES, each) * seen).sum(-1) for each in _templates()]
             )
             dust.append(attenuation(rest) @ weights)
-            middle = np.log(nanometres) @ weights
+            middle = float(np.log(nanometres) @ weights)
             stars.append([_extended(middle, _STELLAR_BANDS, star) for star in _STELLAR_LOCUS])
         self._fluxes: list[list[list[float]]] = np.transpose(fluxes, (2, 1, 0)).tolist()
         self._dust: list[list[float]] = np.transpose(dust).tolist()
@@ -196,7 +196,7 @@ def _spectra(bands: tuple[str, ...], with_curves: bool) -> Spectra:
 def _sampled(band: Band) -> tuple[Floats, Floats]:
     """Wavelengths even in their logarithm, and the weight of f_ν at each for a detector of photons."""
     nanometres, throughput = filter_curve(band)
-    passed = nanometres[throughput > 0.005 * throughput.max()]
+    passed = nanometres[throughput > 1e-4 * throughput.max()]
     edges = np.geomspace(passed[0], passed[-1], _SAMPLES + 1)
     weights = np.interp(middles := np.sqrt(edges[1:] * edges[:-1]), nanometres, throughput)
     return middles, weights / weights.sum()

@@ -261,7 +261,7 @@ kids:
       name: u
       wavelengths: [334, 384]
       filter: sdss2010-u
-      zero_point: 24.9
+      zero_point: 24.1
       sky: 22.1
       exposure: 250
       exposures: 4
@@ -273,7 +273,7 @@ kids:
       name: g
       wavelengths: [408, 532]
       filter: sdss2010-g
-      zero_point: 26.2
+      zero_point: 26.0
       sky: 21.9
       exposure: 180
       exposures: 5

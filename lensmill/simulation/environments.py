@@ -23,13 +23,13 @@ _LEAST_DISPERSION = 40
 
 
 def draw_surroundings(
-    settings: Environment, theta_e: float, is_group: bool, planes: Planes, rng: Generator
+    settings: Environment, theta_e: float, slope: float, is_group: bool, planes: Planes, rng: Generator
 ) -> tuple[float, complex, list[PowerLaw]]:
     """For a lens at 0: its main galaxy's Einstein radius, the point to centre on, and the other masses."""
     masses, own = list[PowerLaw](), theta_e
     if is_group:
         share, centre = settings.halo_share.draw(rng), 0.3 * theta_e * rng.random() * draw_direction(rng)
-        own, radius = theta_e * (1 - share), theta_e * share ** (1 / (_HALO_SLOPE - 1))
+        own, radius = theta_e * (1 - share) ** (1 / (slope - 1)), theta_e * share ** (1 / (_HALO_SLOPE - 1))
         masses.append(_ellipsoid(radius, centre, rng, slope=_HALO_SLOPE, role="halo"))
     nearest = _NEAREST / planes.lens.kpc_per_arcsec
     farthest = max(settings.radius / planes.lens.kpc_per_arcsec, 2 * theta_e, nearest)

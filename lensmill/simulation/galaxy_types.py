@@ -118,7 +118,7 @@ class Galaxies:
     def plain(self, galaxy: Counted, place: complex, role: Role, rng: Generator) -> Sersic:
         """One Sérsic profile, with clumps if it forms stars and is large enough to show them."""
         stars, radius = self.described(galaxy, rng)
-        common = self._common(galaxy, stars, place, role, rng) | {"radius": radius}
+        common: dict[str, Any] = self._common(galaxy, stars, place, role, rng) | {"radius": radius}
         if galaxy.family == "red":
             return Sersic(index=uniform(2, 5, rng), axis_ratio=uniform(0.4, 1, rng), truncation=20, **common)
         common |= {"index": uniform(0.6, 1.8, rng), "axis_ratio": uniform(0.25, 1, rng), "truncation": 7}
@@ -128,33 +128,40 @@ class Galaxies:
         return Sersic(**common)
 
     def disk(self, kind: str, galaxy: Counted, place: complex, role: Role, rng: Generator) -> list[Light]:
-        """An old bulge, with the young stars of a `spiral`, a `ring` or an `edge_on` disk."""
-        stars, radius = self.described(galaxy, rng)
-        share = uniform(0.1, 0.7, rng) if kind == "ring" else uniform(0.3, 1, rng)
+        """An old bulge, with the young stars of a `spiral`, a `ring` or an `edge_on` disk.
+
+        A galaxy of the red family is an early one: its bulge dominates, and its disk is wide and faint.
+        """
+        is_early = galaxy.family == "red"
+        stars, radius = self.described(galaxy._replace(family="blue") if is_early else galaxy, rng)
+        share = uniform(0.12, 0.6, rng) if is_early else uniform(0.45, 1, rng)
+        radius *= uniform(1, 1.6, rng) if is_early else 1
         dust = uniform(0, 0.25, rng) if kind == "edge_on" else 0
         common = self._common(galaxy, stars._replace(dust=stars.dust + dust), place, role, rng)
-        common["magnitudes"], seed = dimmed(common["magnitudes"], share), below(2**53, rng)
-        if kind == "spiral":
-            arms, pitch = (1, 2, 2, 2, 3, 4)[below(6, rng)], uniform(10, 35, rng) * (1 - 2 * below(2, rng))
-            ratio = uniform(0.4, 1, rng)
-            disk: Light = Spiral(
-                radius=1.2 * radius, arms=arms, pitch=pitch, axis_ratio=ratio, seed=seed, **common
-            )
-        elif kind == "ring":
-            size, ratio = radius * uniform(1.2, 2.8, rng), uniform(0.45, 1, rng)
-            disk = Ring(
-                radius=size, width=size * uniform(0.1, 0.3, rng), axis_ratio=ratio, seed=seed, **common
-            )
+        young, seed, ratio = common["magnitudes"], below(2**53, rng), uniform(0.45, 1, rng)
+        parts: list[Light] = []
+        if kind == "edge_on":
+            ratio, index = uniform(0.1, 0.3, rng), uniform(0.6, 1.2, rng)
+            common["magnitudes"] = dimmed(young, share)
+            parts.append(Sersic(radius=1.3 * radius * ratio**0.5, index=index, axis_ratio=ratio, **common))
         else:
-            ratio = uniform(0.1, 0.3, rng)
-            disk = Sersic(
-                radius=1.3 * radius * ratio**0.5, index=uniform(0.6, 1.2, rng), axis_ratio=ratio, **common
-            )
-        old = Stars(0.7 * rng.random(), stars.dust / 2 + dust)
-        common["magnitudes"] = dimmed(self.magnitudes(galaxy.magnitude, old, galaxy.z), max(1 - share, 0.01))
-        size = radius * (uniform(0.3, 0.8, rng) if kind == "ring" else uniform(0.15, 0.4, rng))
-        index, roundness = uniform(1, 4, rng), uniform(0.4, 1, rng)
-        return [disk, Sersic(radius=size, index=index, axis_ratio=roundness, truncation=15, **common)]
+            smooth = uniform(0.01, 0.6, rng)
+            common |= {"axis_ratio": ratio, "magnitudes": dimmed(young, share * (1 - smooth))}
+            if kind == "spiral":
+                arms, pitch = (1, 2, 2, 2, 3, 4)[below(6, rng)], uniform(8, 32, rng) * (1 - 2 * below(2, rng))
+                parts.append(Spiral(radius=radius, arms=arms, pitch=pitch, seed=seed, **common))
+            else:
+                size = radius * uniform(1, 2, rng)
+                parts.append(Ring(radius=size, width=size * uniform(0.1, 0.3, rng), seed=seed, **common))
+            between = self.magnitudes(galaxy.magnitude, Stars(stars.type / 2, stars.dust), galaxy.z)
+            common["magnitudes"] = dimmed(between, share * smooth)
+            parts.append(Sersic(radius=radius * ratio**0.5, index=0.8, truncation=6, **common))
+        old = self.magnitudes(galaxy.magnitude, Stars(0.6 * rng.random(), stars.dust / 2 + dust), galaxy.z)
+        common |= {"magnitudes": dimmed(old, max(1 - share, 0.01)), "axis_ratio": uniform(0.4, 1, rng)}
+        if kind != "edge_on" and rng.random() < 0.5:  # A bar points anywhere.
+            common["angle"] = 180 * rng.random()
+        size, index = radius * uniform(0.15, 0.6 if is_early else 0.4, rng), uniform(1, 4, rng)
+        return [*parts, Sersic(radius=size, index=index, truncation=15, **common)]
 
     def any(self, galaxy: Counted, place: complex, role: Role, rng: Generator) -> list[Light]:
         """A galaxy of whatever shape. Only a bright one is worth drawing in parts."""

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from numpy.random import Generator
 
-from lensmill.physics.abundances import BRIGHTEST, Counted, stars_per_square_arcminute
+from lensmill.physics.abundances import BRIGHTEST, Counted, Family, stars_per_square_arcminute
 from lensmill.physics.cosmology import Cosmology, Plane
 from lensmill.physics.lights import Light, Sersic, Spiral
 from lensmill.recipe.sky import SKY_CLASSES, SkyField, SkyNegatives
@@ -22,6 +22,16 @@ SourceShape = Callable[[Generator], tuple[int, Light]]
 _BRIGHT, _BRIGHT_REACH = 20.5, 5
 """Galaxies brighter than this are also drawn this many arcseconds beyond the grid, since they reach in."""
 _BRIGHTEST_STAR, _BRIGHT_STAR, _FAINTEST_STAR, _STAR_REACH = 9, 15, 24, 20
+_RED_SHARES = {
+    "elliptical": 1,
+    "group": 1,
+    "ring": 0.75,
+    "blend": 0.6,
+    "merger": 0.6,
+    "spiral": 0.5,
+    "edge_on": 0.3,
+}
+"""How often a class takes its redshift from the counts of red galaxies, which are the massive ones."""
 _UNSEEN = 99.0
 
 
@@ -79,7 +89,7 @@ class SkyObjects:
             notes["central_z"] = z = 0.3 + 3.7 * rng.beta(2, 3.5)
             magnitudes = galaxies.coloured(magnitude, galaxies.spectra.quasar(0.02 + 0.04 * normal(rng), z))
             return [galaxies.point(magnitudes, magnitude, place, "central", rng)]
-        is_red = kind in ("elliptical", "group") or (kind in ("blend", "merger") and rng.random() < 0.6)
+        is_red = rng.random() < _RED_SHARES.get(kind, 0)
         galaxy = galaxies.counts.at(magnitude, is_red, rng)
         notes["central_z"] = galaxy.z
         if kind in ("edge_on", "spiral", "ring"):
@@ -98,7 +108,7 @@ class SkyObjects:
     def _merging(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
         """A second galaxy within a few radii, and one open arm of young stars around both."""
         galaxies, apart = self._galaxies, first.radius * uniform(1, 4, rng) * draw_direction(rng)
-        family = "red" if rng.random() < 0.3 else "blue"
+        family: Family = "red" if rng.random() < 0.3 else "blue"
         second = Counted(family, galaxy.z, galaxy.magnitude + uniform(0, 2, rng))
         yield galaxies.plain(second, first.centre + apart, "central", rng)
         middle, stars = first.centre + apart * rng.random(), galaxies.stars("blue", galaxy.z, rng)
@@ -127,10 +137,14 @@ class SkyObjects:
             yield from self._galaxies.any(other, place, "central", rng)
 
     def _members(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
-        """Two to six more within 40 kpc, most of them quiescent."""
+        """One to five more within 40 kpc, most of them quiescent; and often a giant close by."""
         reach = 40 / Plane.at(galaxy.z, self._cosmology).kpc_per_arcsec
-        for _ in range(2 + below(5, rng)):
-            family = "red" if rng.random() < 0.7 else "blue"
+        if rng.random() < 0.4:
+            giant = Counted("red", galaxy.z, galaxy.magnitude - uniform(0.5, 2.5, rng))
+            place = first.centre + uniform(0.4, 1.2, rng) * reach * draw_direction(rng)
+            yield self._galaxies.plain(giant, place, "central", rng)
+        for _ in range(1 + below(5, rng)):
+            family: Family = "red" if rng.random() < 0.7 else "blue"
             member = Counted(family, galaxy.z, galaxy.magnitude + uniform(-0.3, 3, rng))
             place = first.centre + reach * uniform(0.12, 1, rng) * draw_direction(rng)
             yield from self._galaxies.any(member, place, "central", rng)

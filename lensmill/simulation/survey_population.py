@@ -210,7 +210,9 @@ class SurveyPopulation(Population):
         is_map, is_group = isinstance(mass, ConvergenceMap), rng.random() < settings.groups
         theta_e = getattr(mass, "effective_einstein_radius" if is_map else "theta_e")
         notes["in_group"] = is_group = (pair.is_group if pair else is_group) and bool(theta_e)
-        own, middle, others = draw_surroundings(settings, theta_e or _LEAST_RADIUS, is_group, planes, rng)
+        own, middle, others = draw_surroundings(
+            settings, theta_e or _LEAST_RADIUS, getattr(mass, "slope", 2), is_group, planes, rng
+        )
         if is_group:
             notes["drawn_einstein_radius"], mass = theta_e, _with_radius(mass, own)
             if "velocity_dispersion" in notes:

@@ -58,8 +58,8 @@ class Rendered(NamedTuple):
 
 
 _OF_A_LENS = ("images", "magnification", "signal_to_noise", "contrast", "resolved")
-_RESOLVING, _GREATEST_ZOOM = 1.5, 32
-"""A source is drawn on pixels so much finer than the grid's that its size is at least this many."""
+_RESOLVED, _ZOOMED, _GREATEST_ZOOM = 2, 3, 16
+"""A source smaller than the first, in subpixels, is drawn on finer pixels, of which it spans the second."""
 
 
 class SurveyRenderer:
@@ -125,7 +125,8 @@ class SurveyRenderer:
         """Each source through the lens."""
         grid, found = self.grid, []
         for source in _sources(scene):
-            zoom = math.ceil(_RESOLVING / max(source.size / grid.subpixel, _RESOLVING / _GREATEST_ZOOM))
+            size = source.size / grid.subpixel
+            zoom = math.ceil(_ZOOMED / max(size, _ZOOMED / _GREATEST_ZOOM)) if size < _RESOLVED else 1
             zoom = min(zoom, max(int(MAX_RAYS / 8 * grid.subpixel / source.reach(grid.subpixel / zoom)), 1))
             portrait, place = self._portrait(source, zoom), grid.place(source.centre)
             if zoom > 1:

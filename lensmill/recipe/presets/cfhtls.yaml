@@ -17,9 +17,9 @@ survey:
   supersampling: 1                       # the seeing spans several pixels
   lens_offset: {uniform: [0, 0.3]}       # arcseconds
   population:                            # flattened for training; the truth's weight undoes that
-    faintest_source: 25.5
+    faintest_source: 25.2
     einstein_radius: {log_uniform: [0.9, 4.2]}
-    source_offset: {uniform: [0, 0.8]}
+    source_offset: {normal: [0.4, 0.25], min: 0, max: 1}
   environment: {}
   field: {}
   spectra: {calibration: 0.05}
@@ -28,12 +28,12 @@ survey:
     share: 0.5
     alone: 6                             # lens galaxies without arcs, with these weights
     neighbours: 2
-    spiral: 0.3
+    spiral: 0
     ring: 0
-    sky: {ring: 2.5, spiral: 2.5}
+    sky: {share: 0.7, ring: 3, spiral: 3}
   variance: observed                     # the default, expected, gives the label away
 
 selection:
-  min_flux_magnification: 4
-  min_signal_to_noise: 30
+  min_flux_magnification: 3.5
+  min_signal_to_noise: 35
   min_contrast: 0.3
