@@ -19,6 +19,7 @@ NAMES = (
     "faults",
     "converters",
     "survey",
+    "sky",
 )
 
 

@@ -14,7 +14,8 @@ from lensmill.recipe.loading import load_recipe
 from lensmill.runs.examples import ExampleProducer
 
 COUNT = 100
-PRESETS = ("hst", "euclid", "lsst", "roman", "jwst")
+PRESETS = ("hst", "euclid", "lsst", "roman", "jwst", "cfhtls", "des", "kids", "hsc")
+SKY = ("population", "environment", "field", "spectra", "detector", "negatives")
 
 
 def run(folder: Path, rounds: int) -> None:
@@ -43,8 +44,9 @@ def _compare(name: str, folder: Path, rounds: int) -> None:
     """
     folder.mkdir()
     np.save(folder / "star.npy", star := _star(load_recipe(name).as_json()["survey"]))
-    recipe = load_recipe(name, count=COUNT, splits=None, selection=None).as_json()
-    recipe["survey"] |= {"field_galaxies": None, "negatives": None, "store": ["source"]}
+    stamps = {"kind": "synthetic", "count": 200, "pixels": 96, "half_light_radius": 0.3, "peak_to_noise": 300}
+    recipe = load_recipe(name, count=COUNT, splits=None, selection=None, galaxies=stamps).as_json()
+    recipe["survey"] |= dict.fromkeys(SKY) | {"supersampling": 2, "store": ["source"]}
     for band in recipe["survey"]["bands"]:
         band.update(psf={"kind": "images", "path": str(folder / "star.npy")}, sky=22)
     (folder / "recipe.yaml").write_text(json.dumps(recipe))

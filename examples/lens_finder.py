@@ -20,7 +20,7 @@ def examples(folder: str, split: str, noise: float) -> tf.data.Dataset:
     return records.map(lambda each: (tf.asinh(each["image"] / noise) / 2, each["is lens"])).cache()
 
 
-def turned(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def rotated(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The sky has no up."""
     images = tf.image.random_flip_up_down(tf.image.random_flip_left_right(images))
     return tf.image.rot90(images, tf.random.uniform((), 0, 4, tf.int32)), labels
@@ -45,7 +45,7 @@ def main() -> None:
     first = next(load.numpy_records(arguments.folder, split="train"))
     noise = 2 * float(np.sqrt(np.median(first["variance"])))
     train, val = (examples(arguments.folder, split, noise) for split in ("train", "val"))
-    batches = train.shuffle(4000).batch(64).map(turned).prefetch(2)
+    batches = train.shuffle(4000).batch(64).map(rotated).prefetch(2)
     steps = int(batches.reduce(0, lambda count, _: count + 1))
     model = network()
     rate = keras.optimizers.schedules.CosineDecay(3e-3, steps * arguments.epochs)

@@ -1,38 +1,69 @@
-"""Draws docs/surveys.png from the built-in recipes: python scripts/draw_gallery.py FOLDER
+"""Draws the manual's pictures from the built-in recipes: python scripts/draw_gallery.py [DATA]
 
-Each row holds a run's first five lenses, then its first negative with a spiral, a ring and neighbours.
+docs/surveys.png has a row for each recipe. With the test data, docs/sky.png sets ours beside real objects.
 """
 
-import subprocess
+import runpy
 import sys
+from itertools import islice
 from pathlib import Path
 
-from pyarrow import parquet
+import numpy as np
 
-from lensmill import SurveyImage, read_dataset
+from lensmill import Simulator
 from lensmill.recipe.instruments import presets
 from lensmill.records.pictures import contact_sheet, sky_tile
 
-LOOK_ALIKES = ("spiral", "ring", "neighbours")
+DOCS = Path(__file__).parents[1] / "docs"
+SHOWN = ("lens",) * 5 + ("lens_galaxy", "spiral", "ring", "blend")
+COLUMNS = 10
+
+
+def first(simulator: Simulator, classes: tuple[str, ...]) -> list:
+    """The first records of those classes, in their order."""
+    found = [None] * len(classes)
+    for example in map(simulator.example, range(len(simulator))):
+        places = (n for n, kind in enumerate(classes) if kind == example.truth["class"] and found[n] is None)
+        for place in islice(places, 1):
+            found[place] = example.record
+        if all(each is not None for each in found):
+            break
+    return found
+
 
 rows = {}
 for name in presets():
-    folder = Path(sys.argv[1], name)
-    subprocess.run(
-        [sys.executable, "-m", "beam_pipelines", "run", name, "--count=100", "--output_dir", folder],
-        check=True,
+    shown = first(Simulator(name), SHOWN)
+    side = shown[0].pixel_scale * len(shown[0].image)
+    rows[f'{name}\n{side:.1f}"'] = [sky_tile(each.image, each.variance, each.zero_point) for each in shown]
+(DOCS / "surveys.png").write_bytes(contact_sheet(rows, SHOWN))
+
+if sys.argv[1:]:
+    referee = runpy.run_path(str(Path(sys.argv[1]).parent / "tools/referee.py"))
+    real, kinds = referee["real_w1"]()
+    negatives = (
+        "spiral",
+        "ring",
+        "blend",
+        "merger",
+        "lens_galaxy",
+        "group",
+        "edge_on",
+        "disk",
+        "elliptical",
+        "star",
     )
-    images = [each for each in read_dataset(folder / "train") if isinstance(each, SurveyImage)]
-    kinds = parquet.read_table(folder / "train/truth.parquet")["foreground"].to_pylist()
-    shown = [each for each, kind in zip(images, kinds, strict=True) if each.is_lens and kind == "alone"][:5]
-    for wanted in LOOK_ALIKES:
-        shown.append(
-            next(
-                each for each, kind in zip(images, kinds, strict=True) if not each.is_lens and kind == wanted
-            )
-        )
-    rows[f'{name}\n{shown[0].pixel_scale * len(shown[0].image):.1f}"'] = [
-        sky_tile(each.image, each.variance, each.zero_point) for each in shown
-    ]
-captions = ["lens"] * 5 + [f"no lens: {kind}" for kind in LOOK_ALIKES]
-(Path(__file__).parents[1] / "docs/surveys.png").write_bytes(contact_sheet(rows, captions))
+    lenses, others = (
+        [
+            referee["as_published"](np.flip(each.image * 10 ** (0.4 * (30 - each.zero_point)), -1))
+            for each in first(Simulator("cfhtls"), classes)
+        ]
+        for classes in (("lens",) * COLUMNS, negatives)
+    )
+    rows = {
+        "our\nlenses": lenses,
+        "real\nlenses": list(real[kinds == "lens"][:COLUMNS]),
+        "our\nnegatives": others,
+    }
+    rows |= {f"real\n{kind}": list(real[kinds == kind][:COLUMNS]) for kind in ("impostor", "field")}
+    (DOCS / "sky.png").write_bytes(contact_sheet(rows))

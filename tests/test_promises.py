@@ -161,7 +161,7 @@ def test_examples_without_a_parent_are_no_group(lensmill, tmp_path, key):
         assert {each.galaxy_id for each in train} & {each.galaxy_id for each in val} == {-1}
 
 
-@pytest.mark.parametrize("name", ["euclid", "hst", "jwst", "lsst", "roman"])
+@pytest.mark.parametrize("name", ["euclid", "hst", "jwst", "lsst", "roman", "cfhtls", "des", "kids", "hsc"])
 def test_no_built_in_recipe_stores_the_noiseless_scene(name):
     assert load_recipe(name).survey.variance == "observed"
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from astropy.io import fits
-from astropy.stats import sigma_clipped_stats
 from lenstronomy.LensModel.lens_model import LensModel
 from lenstronomy.LensModel.Solver.lens_equation_solver import LensEquationSolver
 
@@ -166,7 +165,8 @@ def test_euclids_noise_has_the_texture_of_its_first_release(data):
             flux = real[f"{name}_FLUX"]
             pixels = flux.data * 10 ** (0.4 * (record.zero_point[number] - flux.header["MAGZERO"]))
             ours = images[..., number]
-            assert 0.6 < ours.std() / sigma_clipped_stats(pixels)[2] < 1.2, name  # Real tiles differ as much.
+            scatter = np.diff(np.quantile(pixels, [0.05, 0.33]))[0] / 1.205  # Galaxies spare the low side.
+            assert 0.6 < ours.std() / scatter < 1.2, name  # Real tiles differ as much.
             assert neighbour_correlation(ours) == pytest.approx(0.81 if number else 0.2, abs=0.07)
             assert ours.var() == pytest.approx(record.variance[..., number].mean(), rel=0.1)
 

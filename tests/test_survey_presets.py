@@ -52,8 +52,9 @@ def measured_depths(name, definitions):
         yield STAR + 2.5 * np.log10(np.mean(shares) / (5 * sky.std()))
 
 
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize("name", [name for name in presets() if name != "cfhtls"])
 def test_depths_are_the_published_ones(name):
+    """CFHTLS is compared with a real field, in test_sky_images.py."""
     rows = [row[1:] for row in DEPTHS if row[0] == name]
     assert [band for band, *_ in rows] == [band["name"] for band in presets()[name]["bands"]]
     depths = measured_depths(name, [definition for _, _, definition, _ in rows])

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from lensmill.distributions import Distribution, Drawn, DrawnNonNegative, within
+from lensmill.distributions import Distribution, Drawn, DrawnNonNegative, DrawnOffset, within
 from lensmill.physics.abundances import LARGEST_LENS, SMALLEST_LENS
 from lensmill.settings import NonNegative, Positive, Settings, as_written
 
@@ -94,7 +94,11 @@ class SkyNegatives(Settings):
 
     share: Share = Field(0.6, description="Their share of the negatives. The others are lens galaxies.")
     magnitude: Annotated[Drawn, AfterValidator(within(10, 30))] = as_written(
-        {"normal": (20.5, 1.3), "min": 16, "max": 23}, "The object's AB magnitude, in the reference band."
+        {"normal": (20.3, 1.1), "min": 16, "max": 23}, "The object's AB magnitude, in the reference band."
+    )
+    disk_radius: DrawnOffset = as_written(
+        {"log_uniform": (0.9, 2.2)},
+        "Least radius of a ring or of spiral arms, in arcseconds. Only those as wide as arcs pass for them.",
     )
     star: NonNegative = Field(1, description="Weight of a dwarf star, from A0 to M6.")
     quasar: NonNegative = Field(0.2, description="Weight of a quasar.")

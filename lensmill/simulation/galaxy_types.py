@@ -127,15 +127,19 @@ class Galaxies:
             return Clumpy(clumps=clumps, clump_share=share, seed=seed, **common)
         return Sersic(**common)
 
-    def disk(self, kind: str, galaxy: Counted, place: complex, role: Role, rng: Generator) -> list[Light]:
+    def disk(
+        self, kind: str, galaxy: Counted, place: complex, role: Role, rng: Generator, least: float = 0
+    ) -> list[Light]:
         """An old bulge, with the young stars of a `spiral`, a `ring` or an `edge_on` disk.
 
-        A galaxy of the red family is an early one: its bulge dominates, and its disk is wide and faint.
+        A galaxy of the red family is an early one: its bulge dominates, and its disk is wide, faint and young.
+        The ring or the arms lie at `least` arcseconds or more.
         """
         is_early = galaxy.family == "red"
         stars, radius = self.described(galaxy._replace(family="blue") if is_early else galaxy, rng)
-        share = uniform(0.12, 0.6, rng) if is_early else uniform(0.45, 1, rng)
-        radius *= uniform(1, 1.6, rng) if is_early else 1
+        share = uniform(0.12, 0.65, rng) if is_early else uniform(0.45, 1, rng)
+        stars = Stars(stars.type + 0.6, stars.dust / 2) if is_early else stars
+        radius = max(radius, least / (1.5 if kind == "ring" else 1.25))
         dust = uniform(0, 0.25, rng) if kind == "edge_on" else 0
         common = self._common(galaxy, stars._replace(dust=stars.dust + dust), place, role, rng)
         young, seed, ratio = common["magnitudes"], below(2**53, rng), uniform(0.45, 1, rng)
@@ -145,14 +149,18 @@ class Galaxies:
             common["magnitudes"] = dimmed(young, share)
             parts.append(Sersic(radius=1.3 * radius * ratio**0.5, index=index, axis_ratio=ratio, **common))
         else:
-            smooth = uniform(0.01, 0.6, rng)
-            common |= {"axis_ratio": ratio, "magnitudes": dimmed(young, share * (1 - smooth))}
+            smooth, knots = uniform(0.01, 0.6, rng), uniform(0.01, 0.4, rng)
+            common |= {"axis_ratio": ratio, "magnitudes": dimmed(young, share * (1 - smooth) * (1 - knots))}
             if kind == "spiral":
                 arms, pitch = (1, 2, 2, 2, 3, 4)[below(6, rng)], uniform(8, 32, rng) * (1 - 2 * below(2, rng))
                 parts.append(Spiral(radius=radius, arms=arms, pitch=pitch, seed=seed, **common))
             else:
-                size = radius * uniform(1, 2, rng)
+                size = radius * uniform(1.2, 1.8, rng)
                 parts.append(Ring(radius=size, width=size * uniform(0.1, 0.3, rng), seed=seed, **common))
+            youngest = self.magnitudes(galaxy.magnitude, Stars(stars.type + 0.7, stars.dust), galaxy.z)
+            common["magnitudes"] = dimmed(youngest, share * (1 - smooth) * knots)
+            clumps = {"clumps": 1 + below(6, rng), "clump_share": 0.9, "seed": seed + 1}
+            parts.append(Clumpy(radius=radius * ratio**0.5, index=0.5, truncation=4, **common | clumps))
             between = self.magnitudes(galaxy.magnitude, Stars(stars.type / 2, stars.dust), galaxy.z)
             common["magnitudes"] = dimmed(between, share * smooth)
             parts.append(Sersic(radius=radius * ratio**0.5, index=0.8, truncation=6, **common))

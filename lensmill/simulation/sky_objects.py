@@ -25,10 +25,10 @@ _BRIGHTEST_STAR, _BRIGHT_STAR, _FAINTEST_STAR, _STAR_REACH = 9, 15, 24, 20
 _RED_SHARES = {
     "elliptical": 1,
     "group": 1,
-    "ring": 0.75,
+    "ring": 0.85,
     "blend": 0.6,
     "merger": 0.6,
-    "spiral": 0.5,
+    "spiral": 0.7,
     "edge_on": 0.3,
 }
 """How often a class takes its redshift from the counts of red galaxies, which are the massive ones."""
@@ -93,7 +93,7 @@ class SkyObjects:
         galaxy = galaxies.counts.at(magnitude, is_red, rng)
         notes["central_z"] = galaxy.z
         if kind in ("edge_on", "spiral", "ring"):
-            return galaxies.disk(kind, galaxy, place, "central", rng)
+            return galaxies.disk(kind, galaxy, place, "central", rng, settings.disk_radius.draw(rng))
         if kind == "stamp":
             (stars, radius), (notes["central_galaxy_set"], light) = (
                 galaxies.described(galaxy, rng),
@@ -128,10 +128,10 @@ class SkyObjects:
         )
 
     def _blended(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
-        """One to four fainter galaxies, at any redshift, where a lens would have its images."""
+        """One to four galaxies, at any redshift, where a lens would have its images."""
         for _ in range(1 + below(4, rng)):
             other = self._galaxies.counts.at(
-                galaxy.magnitude + uniform(0.5, 4.5, rng), rng.random() < 0.15, rng
+                galaxy.magnitude + uniform(-0.5, 4.5, rng), rng.random() < 0.15, rng
             )
             place = first.centre + uniform(0.8, 4, rng) * draw_direction(rng)
             yield from self._galaxies.any(other, place, "central", rng)

@@ -21,7 +21,7 @@ SURVEY = {
     ],
     "survey": {
         "instrument": "lsst",
-        "bands": ["g", "i"],
+        "bands": [{"name": "g", "zero_point": 28.29}, {"name": "i", "zero_point": 27.81}],  # As released.
         "reference_band": "i",
         "pixels": 32,
         "psf_pixels": 11,

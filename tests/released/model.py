@@ -18,7 +18,14 @@ from tests.support import TINY
 PINNED = Path(__file__).with_name("model.json")
 _SCENE = {"negatives": {}, "subhalos": {}, "field_galaxies": {}}
 _MASSES = [scenes.RECIPE["kappa"], *TINY["kappa"]]
-RECIPES = {"lens": TINY | {"count": 8}, "survey": scenes.recipe(_SCENE, count=8, kappa=_MASSES)}
+_SKY = {name: {} for name in ("population", "environment", "field", "spectra", "detector")}
+RECIPES = {
+    "lens": TINY | {"count": 8},
+    "survey": scenes.recipe(_SCENE, count=8, kappa=_MASSES),
+    "sky": scenes.recipe(
+        _SKY | {"negatives": {"sky": {}}}, count=12, galaxies={"kind": "sersic"}, kappa={"kind": "power_law"}
+    ),
+}
 
 
 def measured(name, folder):

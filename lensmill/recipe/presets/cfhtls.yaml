@@ -27,13 +27,13 @@ survey:
   negatives:
     share: 0.5
     alone: 6                             # lens galaxies without arcs, with these weights
-    neighbours: 2
+    neighbours: 4
     spiral: 0
     ring: 0
-    sky: {share: 0.7, ring: 3, spiral: 3}
+    sky: {share: 0.7, ring: 4, spiral: 4}
   variance: observed                     # the default, expected, gives the label away
 
 selection:
-  min_flux_magnification: 3.5
+  min_flux_magnification: 4
   min_signal_to_noise: 35
   min_contrast: 0.3

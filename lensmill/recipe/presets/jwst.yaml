@@ -19,7 +19,7 @@ survey:
   population:                            # flattened for training; the truth's weight undoes that
     faintest_source: 26.5
     einstein_radius: {log_uniform: [0.4, 2.7]}
-    source_offset: {uniform: [0, 0.8]}
+    source_offset: {normal: [0.4, 0.25], min: 0, max: 1}
   environment: {}
   field: {faintest: 27.5}
   spectra: {calibration: 0.05}
@@ -27,10 +27,10 @@ survey:
   negatives:
     share: 0.5
     alone: 6                             # lens galaxies without arcs, with these weights
-    neighbours: 2
-    spiral: 0.3
+    neighbours: 4
+    spiral: 0
     ring: 0
-    sky: {ring: 2.5, spiral: 2.5}
+    sky: {share: 0.7, ring: 4, spiral: 4}
   variance: observed                     # the default, expected, gives the label away
 
 selection:
