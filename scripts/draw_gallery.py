@@ -1,14 +1,16 @@
 """Draws the manual's pictures from the built-in recipes: python scripts/draw_gallery.py [DATA]
 
-docs/surveys.png has a row for each recipe. With the test data, docs/sky.png sets ours beside real objects.
+docs/surveys.jpg has a row for each recipe. With the test data, docs/sky.jpg sets ours beside real objects.
 """
 
+import io
 import runpy
 import sys
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from lensmill import Simulator
 from lensmill.recipe.instruments import presets
@@ -31,12 +33,17 @@ def first(simulator: Simulator, classes: tuple[str, ...]) -> list:
     return found
 
 
+def save(name: str, png: bytes) -> None:
+    """As a JPEG, since noise makes a PNG ten times as large."""
+    Image.open(io.BytesIO(png)).save(DOCS / name, quality=80)
+
+
 rows = {}
 for name in presets():
     shown = first(Simulator(name), SHOWN)
     side = shown[0].pixel_scale * len(shown[0].image)
     rows[f'{name}\n{side:.1f}"'] = [sky_tile(each.image, each.variance, each.zero_point) for each in shown]
-(DOCS / "surveys.png").write_bytes(contact_sheet(rows, SHOWN))
+save("surveys.jpg", contact_sheet(rows, SHOWN))
 
 if sys.argv[1:]:
     referee = runpy.run_path(str(Path(sys.argv[1]).parent / "tools/referee.py"))
@@ -66,4 +73,4 @@ if sys.argv[1:]:
         "our\nnegatives": others,
     }
     rows |= {f"real\n{kind}": list(real[kinds == kind][:COLUMNS]) for kind in ("impostor", "field")}
-    (DOCS / "sky.png").write_bytes(contact_sheet(rows))
+    save("sky.jpg", contact_sheet(rows))

@@ -176,12 +176,7 @@ def test_the_workers_of_a_fake_dataloader_share_the_examples(
     write_examples(range(23), lambda n: {"n": n}, tmp_path, num_shards=5)
     if not has_manifest:
         (tmp_path / "manifest.json").unlink()
-    info = types.SimpleNamespace(num_workers=workers)
-    fake = types.SimpleNamespace(IterableDataset=object, get_worker_info=lambda: info)
-    monkeypatch.setitem(sys.modules, "torch.utils.data", fake)
-    spec = importlib.util.find_spec("lensmill.load.for_torch")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    monkeypatch.setitem(sys.modules, spec.name, module)
+    info = fake_torch(monkeypatch, workers)
     dataset, found = load.torch_dataset(tmp_path, shuffle=4, **options), []
     for info.id in range(workers):
         found += numbers(dataset)
@@ -321,12 +316,7 @@ def test_short_and_full_galaxies_in_one_folder(data, tmp_path):
 @pytest.mark.parametrize("workers", [1, 3])
 def test_torch_workers_share_a_simulator(monkeypatch, workers):
     """Against a fake of PyTorch's two names."""
-    info = types.SimpleNamespace(num_workers=workers)
-    fake = types.SimpleNamespace(IterableDataset=object, get_worker_info=lambda: info)
-    monkeypatch.setitem(sys.modules, "torch.utils.data", fake)
-    spec = importlib.util.find_spec("lensmill.load.for_torch")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    monkeypatch.setitem(sys.modules, spec.name, module)
+    info = fake_torch(monkeypatch, workers)
     simulator, found = Simulator(TINY, split="val"), {}
     for host in range(2):
         dataset = load.torch_dataset(simulator, shuffle=4, seed=1, host=host, num_hosts=2)
@@ -335,3 +325,14 @@ def test_torch_workers_share_a_simulator(monkeypatch, workers):
                 assert found.setdefault(int(example["example id"]), example) is example
     assert sorted(found) == list(range(len(simulator)))
     assert np.array_equal(found[2]["lens"].squeeze(), simulator[2].lens)
+
+
+def fake_torch(monkeypatch, workers):
+    """Stands in for PyTorch's two names. Set the result's `id` to be that worker."""
+    info = types.SimpleNamespace(num_workers=workers)
+    fake = types.SimpleNamespace(IterableDataset=object, get_worker_info=lambda: info)
+    monkeypatch.setitem(sys.modules, "torch.utils.data", fake)
+    spec = importlib.util.find_spec("lensmill.load.for_torch")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    monkeypatch.setitem(sys.modules, spec.name, module)
+    return info

@@ -52,7 +52,7 @@ class Environment(Settings):
     """What lies around a lens galaxy at its own redshift."""
 
     companions: float = Field(
-        0.7, ge=0, le=20, description="Mean number of companions of a galaxy that is not in a group."
+        1, ge=0, le=20, description="Mean number of companions of a galaxy that is not in a group."
     )
     members: float = Field(4, ge=0, le=40, description="Mean number of further members of a group.")
     radius: float = Field(
@@ -94,7 +94,7 @@ class SkyNegatives(Settings):
 
     share: Share = Field(0.6, description="Their share of the negatives. The others are lens galaxies.")
     magnitude: Annotated[Drawn, AfterValidator(within(10, 30))] = as_written(
-        {"normal": (20.3, 1.1), "min": 16, "max": 23}, "The object's AB magnitude, in the reference band."
+        {"normal": (20, 1.2), "min": 16, "max": 23}, "The object's AB magnitude, in the reference band."
     )
     disk_radius: DrawnOffset = as_written(
         {"log_uniform": (0.9, 2.2)},
@@ -125,7 +125,7 @@ class SpectraSpread(Settings):
 
     scatter: float = Field(1, ge=0, le=5, description="Multiplies the spread of ages and dust.")
     gradient: float = Field(
-        0.12, ge=0, le=1, description="Share of a spiral's stars in the outer part of an early type."
+        0.3, ge=0, le=1, description="Mean share of a spiral's stars in the outer part of an early type."
     )
     calibration: float = Field(
         0.03, ge=0, le=1, description="Scatter of each band's zero point between images, in magnitudes."

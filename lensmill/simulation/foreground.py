@@ -116,7 +116,7 @@ class Foreground:
                     survey.environment.envelope.draw(own) if survey.environment else 0
                 )
                 stars = Stars(notes.get("lens_type", 0), notes.get("lens_dust", 0))
-                yield from self._galaxies.with_envelope(galaxy, share, stars, scene.z_lens)
+                yield from self._galaxies.with_envelope(galaxy, share, stars, scene.z_lens, own)
             else:
                 yield galaxy
         if survey.environment:

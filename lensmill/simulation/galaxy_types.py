@@ -94,13 +94,16 @@ class Galaxies:
         radius = relation(galaxy.magnitude - self.modulus(stars, plane), galaxy.z)
         return stars, radius * 10 ** (scatter * min(normal(rng), 2)) / plane.kpc_per_arcsec
 
-    def with_envelope(self, galaxy: Sersic, share: float, stars: Stars, z: float) -> list[Light]:
+    def with_envelope(
+        self, galaxy: Sersic, share: float, stars: Stars, z: float, rng: Generator
+    ) -> list[Light]:
         """An early type as a redder core and a bluer outer part, of which `share` is a wide envelope."""
         if not (share or self._gradient):
             return [galaxy]
+        youth = -self._gradient * math.log1p(-rng.random())
         outer = share + 0.3 * bool(self._gradient) * (1 - share)
         own, younger = (
-            self.magnitudes(0, each, z) for each in (stars, stars._replace(type=stars.type + self._gradient))
+            self.magnitudes(0, each, z) for each in (stars, stars._replace(type=stars.type + youth))
         )
         magnitudes = {band: m + younger[band] - own[band] for band, m in galaxy.magnitudes.items()}
         return [
@@ -132,24 +135,24 @@ class Galaxies:
     ) -> list[Light]:
         """An old bulge, with the young stars of a `spiral`, a `ring` or an `edge_on` disk.
 
-        A galaxy of the red family is an early one: its bulge dominates, and its disk is wide, faint and young.
+        A galaxy of the red family is a massive one: its bulge is large, and its outer disk is young.
         The ring or the arms lie at `least` arcseconds or more.
         """
         is_early = galaxy.family == "red"
         stars, radius = self.described(galaxy._replace(family="blue") if is_early else galaxy, rng)
-        share = uniform(0.12, 0.65, rng) if is_early else uniform(0.45, 1, rng)
-        stars = Stars(stars.type + 0.6, stars.dust / 2) if is_early else stars
+        share = uniform(0.25, 0.85, rng) if is_early else uniform(0.45, 1, rng)
+        stars = Stars(stars.type + 0.9, stars.dust / 3) if is_early else stars
         radius = max(radius, least / (1.5 if kind == "ring" else 1.25))
         dust = uniform(0, 0.25, rng) if kind == "edge_on" else 0
         common = self._common(galaxy, stars._replace(dust=stars.dust + dust), place, role, rng)
-        young, seed, ratio = common["magnitudes"], below(2**53, rng), uniform(0.45, 1, rng)
+        young, seed, ratio = common["magnitudes"], below(2**53, rng), 0.3 + 0.7 * rng.random() ** 0.5
         parts: list[Light] = []
         if kind == "edge_on":
             ratio, index = uniform(0.1, 0.3, rng), uniform(0.6, 1.2, rng)
             common["magnitudes"] = dimmed(young, share)
             parts.append(Sersic(radius=1.3 * radius * ratio**0.5, index=index, axis_ratio=ratio, **common))
         else:
-            smooth, knots = uniform(0.01, 0.6, rng), uniform(0.01, 0.4, rng)
+            smooth, knots = uniform(0.01, 0.45, rng), uniform(0.01, 0.4, rng)
             common |= {"axis_ratio": ratio, "magnitudes": dimmed(young, share * (1 - smooth) * (1 - knots))}
             if kind == "spiral":
                 arms, pitch = (1, 2, 2, 2, 3, 4)[below(6, rng)], uniform(8, 32, rng) * (1 - 2 * below(2, rng))

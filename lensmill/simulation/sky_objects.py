@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from numpy.random import Generator
 
-from lensmill.physics.abundances import BRIGHTEST, Counted, Family, stars_per_square_arcminute
+from lensmill.physics.abundances import BRIGHTEST, Counted, Family, stars_per_square_arcminute, typical_stars
 from lensmill.physics.cosmology import Cosmology, Plane
 from lensmill.physics.lights import Light, Sersic, Spiral
 from lensmill.recipe.sky import SKY_CLASSES, SkyField, SkyNegatives
@@ -90,7 +90,9 @@ class SkyObjects:
             magnitudes = galaxies.coloured(magnitude, galaxies.spectra.quasar(0.02 + 0.04 * normal(rng), z))
             return [galaxies.point(magnitudes, magnitude, place, "central", rng)]
         is_red = rng.random() < _RED_SHARES.get(kind, 0)
-        galaxy = galaxies.counts.at(magnitude, is_red, rng)
+        # Wide rings and arms belong to luminous galaxies, which are far away for their magnitude.
+        excess = uniform(0, 1.6, rng) if kind in ("spiral", "ring") else 0
+        galaxy = galaxies.counts.at(magnitude + excess, is_red, rng)._replace(magnitude=magnitude)
         notes["central_z"] = galaxy.z
         if kind in ("edge_on", "spiral", "ring"):
             return galaxies.disk(kind, galaxy, place, "central", rng, settings.disk_radius.draw(rng))
@@ -102,8 +104,12 @@ class SkyObjects:
             magnitudes = galaxies.magnitudes(magnitude, stars, galaxy.z)
             return [placed(light, place, radius=radius, magnitudes=magnitudes, role="central")]
         first = galaxies.plain(galaxy, place, "central", rng)
+        main: list[Light] = [first]
+        if is_red:
+            typical = typical_stars("red", galaxy.z)
+            main = galaxies.with_envelope(first, uniform(0, 0.4, rng), typical, galaxy.z, rng)
         others = {"merger": self._merging, "blend": self._blended, "group": self._members}.get(kind)
-        return [first, *(others(galaxy, first, rng) if others else ())]
+        return [*main, *(others(galaxy, first, rng) if others else ())]
 
     def _merging(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
         """A second galaxy within a few radii, and one open arm of young stars around both."""
