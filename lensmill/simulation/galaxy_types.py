@@ -162,8 +162,8 @@ class Galaxies:
                 parts.append(Ring(radius=size, width=size * uniform(0.1, 0.3, rng), seed=seed, **common))
             youngest = self.magnitudes(galaxy.magnitude, Stars(stars.type + 0.7, stars.dust), galaxy.z)
             common["magnitudes"] = dimmed(youngest, share * (1 - smooth) * knots)
-            clumps = {"clumps": 1 + below(6, rng), "clump_share": 0.9, "seed": seed + 1}
-            parts.append(Clumpy(radius=radius * ratio**0.5, index=0.5, truncation=4, **common | clumps))
+            clumps: dict[str, Any] = {"clumps": 1 + below(6, rng), "clump_share": 0.9, "seed": seed + 1}
+            parts.append(Clumpy(radius=radius * ratio**0.5, index=0.5, truncation=4, **common, **clumps))
             between = self.magnitudes(galaxy.magnitude, Stars(stars.type / 2, stars.dust), galaxy.z)
             common["magnitudes"] = dimmed(between, share * smooth)
             parts.append(Sersic(radius=radius * ratio**0.5, index=0.8, truncation=6, **common))

@@ -20,7 +20,7 @@ survey:
     source_offset: {normal: [0.4, 0.25], min: 0, max: 1}
   environment: {}
   field: {faintest: 26}
-  spectra: {calibration: 0.05}
+  spectra: {calibration: 0.04}
   detector: {halo_radius: 0.5, spikes: 6, trails: 0}
   negatives:
     share: 0.5
@@ -28,7 +28,7 @@ survey:
     neighbours: 4
     spiral: 0
     ring: 0
-    sky: {share: 0.7, ring: 4, spiral: 4, magnitude: {normal: [21, 1.1], min: 16.5, max: 23.5}}
+    sky: {share: 0.7, elliptical: 1.5, spiral: 4, ring: 4, magnitude: {normal: [21, 1.1], min: 16.5, max: 23.5}}
   variance: observed                     # the default, expected, gives the label away
 
 selection:

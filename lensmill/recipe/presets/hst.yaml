@@ -21,7 +21,7 @@ survey:
     source_offset: {normal: [0.4, 0.25], min: 0, max: 1}
   environment: {}
   field: {faintest: 26}
-  spectra: {calibration: 0.05}
+  spectra: {calibration: 0.04}
   detector: {halo_radius: 0.4}
   negatives:
     share: 0.5
@@ -29,7 +29,7 @@ survey:
     neighbours: 4
     spiral: 0
     ring: 0
-    sky: {share: 0.7, ring: 4, spiral: 4}
+    sky: {share: 0.7, elliptical: 1.5, spiral: 4, ring: 4}
   variance: observed                     # the default, expected, gives the label away
 
 selection:
