@@ -250,7 +250,10 @@ def test_files_of_others_are_not_overwritten(lensmill, tmp_path, name):
         (["demo", "--output_dir=x", "--direct_num_wrokers=1"], "did you mean '--direct_num_workers'"),
         (["demo", "--output_dir=x", "--count=many"], "--count: should be a valid integer, not 'many'"),
         (["demo", "--output_dir=x", "--runner=DaskRunner"], "silently drops"),
-        (["dem\x1bo", "--output_dir=x"], r"dem\x1bo: no such recipe file. The built-in recipes are: demo"),
+        (
+            ["dem\x1bo", "--output_dir=x"],
+            r"dem\x1bo: no such recipe file. The built-in recipes are: cfhtls, demo",
+        ),
     ],
 )
 def test_wrong_arguments_are_explained(lensmill, tmp_path, monkeypatch, arguments, message):

@@ -160,13 +160,14 @@ def test_the_filter_gives_the_noise_of_resampled_exposures(ratio):
 
 def test_euclids_noise_has_the_texture_of_its_first_release(data):
     images, record = empty_sky({"instrument": "euclid", "pixels": 64, "supersampling": 1}, 12)
-    with fits.open(data / "euclid_q1/EUCLJ174517.55+655612.5.fits") as real:
+    with fits.open(data / "euclid_q1/group.fits") as real:
         for number, name in enumerate(["VIS", "NIR_Y", "NIR_J", "NIR_H"]):
             flux = real[f"{name}_FLUX"]
             pixels = flux.data * 10 ** (0.4 * (record.zero_point[number] - flux.header["MAGZERO"]))
             ours = images[..., number]
-            scatter = np.diff(np.quantile(pixels, [0.05, 0.33]))[0] / 1.205  # Galaxies spare the low side.
-            assert 0.6 < ours.std() / scatter < 1.2, name  # Real tiles differ as much.
+            steps = pixels[:, 8:] - pixels[:, :-8]  # Beyond the correlation; faint galaxies add some.
+            scatter = 1.4826 * np.median(abs(steps)) / 2**0.5
+            assert 0.6 < ours.std() / scatter < 1.2, name
             assert neighbour_correlation(ours) == pytest.approx(0.81 if number else 0.2, abs=0.07)
             assert ours.var() == pytest.approx(record.variance[..., number].mean(), rel=0.1)
 

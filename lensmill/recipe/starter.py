@@ -88,9 +88,10 @@ def _lenient(node: Any, key: str = "") -> Any:
         return node
     node = {name: _lenient(each, name) for name, each in node.items() if name != "discriminator"}
     about = {name: node[name] for name in ("description", "default") if name in node}
-    if key == "bands":
+    is_list = "items" in node  # The `bands` of a stretch are always three names.
+    if key == "bands" and is_list:
         node["items"] = {"anyOf": [{"type": "string"}, node["items"]]}
-    if key in ("galaxies", "kappa", "bands", "sed"):
+    if key in ("galaxies", "kappa", "bands", "sed") and is_list:
         return {**about, "anyOf": [node, node["items"]]}
     other = {
         "sample": {"type": "number"},
