@@ -44,7 +44,7 @@ def typical_stars(family: Family, z: float) -> Stars:
     """The middle of a family's spread of spectra. Galaxies were younger at higher redshifts."""
     if family == "red":
         return Stars(0.06 + 0.2 * z, 0.03)
-    return Stars(1.6 + min(z, 1.3), 0.08) if family == "blue" else Stars(min(2.3 + 0.5 * z, 3.6), 0.06)
+    return Stars(1.7 + 1.2 * min(z, 1.3), 0.05) if family == "blue" else Stars(min(2.6 + 0.4 * z, 3.6), 0.05)
 
 
 def deflector_density(dispersion: Floats, hubble: float) -> Floats:
@@ -129,14 +129,18 @@ class Pair(NamedTuple):
 
 
 class LensCounts:
-    """Pairs of a deflector and a source brighter than `faintest`, each counted by its cross-section π θE²."""
+    """Pairs of a deflector and a source, each counted by its cross-section π θE².
+
+    The sources are brighter than the magnitude `faintest`, and beyond the redshift `nearest`.
+    """
 
     def __init__(
-        self, counts: GalaxyCounts, faintest: float, with_groups: bool, cosmology: Cosmology
+        self, counts: GalaxyCounts, faintest: float, nearest: float, with_groups: bool, cosmology: Cosmology
     ) -> None:
         self._cosmology, self._with_groups = cosmology, with_groups
         self._hubble = Plane.at(0, cosmology).hubble_rate * 10
         sources = counts.table[: _rows_to(faintest), 1:].sum(axis=1)
+        sources *= _REDSHIFTS - _REDSHIFT_STEP / 2 > nearest - 1e-9
         self._magnitudes = np.ascontiguousarray(sources.cumsum(axis=0).T)
         near = _REDSHIFTS[_REDSHIFTS < _FARTHEST_DEFLECTOR]
         unit = np.array([[_unit_radius(a, b, cosmology) for b in _REDSHIFTS.tolist()] for a in near.tolist()])
@@ -189,7 +193,9 @@ class LensCounts:
 
 
 galaxy_counts: Callable[[Spectra, int, Cosmology], GalaxyCounts] = lru_cache(maxsize=8)(GalaxyCounts)
-lens_counts: Callable[[GalaxyCounts, float, bool, Cosmology], LensCounts] = lru_cache(maxsize=4)(LensCounts)
+lens_counts: Callable[[GalaxyCounts, float, float, bool, Cosmology], LensCounts] = lru_cache(maxsize=4)(
+    LensCounts
+)
 
 
 def _unit_radius(z_lens: float, z_source: float, cosmology: Cosmology) -> float:

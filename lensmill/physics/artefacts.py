@@ -18,11 +18,11 @@ MASKED_VARIANCE = 1e6
 class Artefact:
     """A straight mark in one band, or in all if `band` is empty. `angle` is in degrees from x towards y.
 
-    A cosmic ray or a satellite's trail has a Gaussian cross-section of FWHM `width`, and its peak is
-    `strength` standard deviations of an empty pixel. A mask sets a rectangle to 0.
+    A cosmic ray, a satellite's trail or the glow of scattered light has a Gaussian cross-section of FWHM
+    `width`, and its peak is `strength` standard deviations of an empty pixel. A mask sets a rectangle to 0.
     """
 
-    kind: Literal["cosmic_ray", "trail", "mask"]
+    kind: Literal["cosmic_ray", "trail", "glow", "mask"]
     band: str = ""
     x: float
     y: float

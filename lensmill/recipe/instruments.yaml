@@ -194,14 +194,14 @@ cfhtls:
       read_noise: 5
       resampling: lanczos3
       full_well: 105000
-      psf: {kind: moffat, fwhm: {normal: [0.78, 0.1], min: 0.55, max: 1.05}}
+      psf: {kind: moffat, fwhm: {normal: [0.78, 0.1], min: 0.55, max: 1.05}, beta: 2.6}
     - <<: *megacam
       name: r
       wavelengths: [564, 685]
       zero_point: 26.47
       sky: 20.75
       exposures: 4
-      psf: {kind: moffat, fwhm: {normal: [0.72, 0.09], min: 0.5, max: 1}}
+      psf: {kind: moffat, fwhm: {normal: [0.72, 0.09], min: 0.5, max: 1}, beta: 2.6}
     - <<: *megacam
       name: i
       wavelengths: [698, 843]
@@ -209,7 +209,7 @@ cfhtls:
       sky: 19.4
       exposure: 615
       exposures: 7
-      psf: {kind: moffat, fwhm: {normal: [0.66, 0.11], min: 0.45, max: 1}}
+      psf: {kind: moffat, fwhm: {normal: [0.66, 0.11], min: 0.45, max: 1}, beta: 2.6}
 
 des:
   pixel_scale: 0.263

@@ -222,6 +222,14 @@ class SurveyRecipe(Recipe):
     selection: SurveyCuts | None = Field(None, description="The cuts; without this section there are none.")
 
     @model_validator(mode="after")
+    def _check_cuts(self) -> Self:
+        if self.selection and self.selection.max_lens_magnitude is not None and not self.survey.lens_light:
+            raise ValueError(
+                "selection.max_lens_magnitude needs a lens galaxy, and survey.lens_light is null"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_population(self) -> Self:
         for number, each in enumerate(self.kappa if self.survey.population else ()):
             keys = [key for key in (*_RADII, "velocity_dispersion") if key in type(each).model_fields]

@@ -38,6 +38,12 @@ class Population(Settings):
     faintest_source: float = Field(
         28.5, ge=20, le=31, description="The faintest source's AB magnitude, in the reference band."
     )
+    nearest_source: float = Field(
+        0,
+        ge=0,
+        le=4,
+        description="The least redshift of a source. Near ones have the colours of spiral arms.",
+    )
     einstein_radius: (
         Annotated[Drawn, AfterValidator(within(SMALLEST_LENS, LARGEST_LENS)), AfterValidator(_spread)] | None
     ) = Field(None, description="Draw Einstein radii from this, in arcseconds; the sky's own if unset.")
@@ -151,6 +157,9 @@ class Detector(Settings):
     spikes: int = Field(4, ge=0, le=24, description="Number of a bright star's spikes.")
     cosmic_rays: Rate = Field(0.3, description="Cosmic rays a square arcminute, in each band.")
     trails: Share = Field(0.01, description="Share of the images that a satellite's trail crosses.")
+    glows: Share = Field(
+        0.05, description="Share of the images that lie in the light that the optics scatter from a far star."
+    )
     masks: Share = Field(0.01, description="Share of the images that have a masked patch.")
 
 

@@ -271,6 +271,16 @@ def refuse_changed(section: Settings, owner: str, prefix: str, *keys: str) -> No
             raise ValueError(f"{prefix}{key} has no effect, since {owner} draws it; remove one of them")
 
 
+_LIMITS = (
+    "max_lens_magnitude",
+    "min_images",
+    "max_images",
+    "min_magnification",
+    "min_signal_to_noise",
+    "min_contrast",
+)
+
+
 class SurveyCuts(Settings):
     """What a survey's lens must satisfy. A negative must too, before its arcs are taken away."""
 
@@ -287,6 +297,9 @@ class SurveyCuts(Settings):
         0, description="Reject lenses whose √Σ arcs² / variance, over all pixels and bands, is less."
     )
 
+    max_lens_magnitude: float | None = Field(
+        None, description="Reject lenses whose galaxy is fainter than this, in the reference band."
+    )
     min_contrast: float = Field(
         0, ge=0, le=1, description="Reject lenses whose arcs are a smaller share of the light where they lie."
     )
@@ -302,7 +315,7 @@ class SurveyCuts(Settings):
 
     def failed_by(self, truth: Mapping[str, Any]) -> str | None:
         """The first cut that a candidate fails, of those that its truth so far decides."""
-        for name in ("min_images", "max_images", "min_magnification", "min_signal_to_noise", "min_contrast"):
+        for name in _LIMITS:
             limit = getattr(self, name)
             side, _, column = name.partition("_")
             if (

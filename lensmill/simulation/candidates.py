@@ -135,6 +135,10 @@ class SurveyCandidates(Candidates):
         # The source is placed by the smooth mass alone, so that subhalos do not move it.
         if not (scene := population.draw_lens(streams)):
             return "z_source"
+        if cuts.max_lens_magnitude is not None and (
+            reason := cuts.failed_by({"lens_magnitude": population.lens_magnitude(scene, streams)})
+        ):
+            return reason
         with _naming_parents(scene):
             smooth = renderer.deflect(scene)
         radius, caustics = population.caustics(scene, smooth.einstein_radius, smooth.caustics)

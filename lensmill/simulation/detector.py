@@ -10,8 +10,11 @@ from lensmill.physics.artefacts import Artefact
 from lensmill.physics.psf import rounded_fwhm
 from lensmill.recipe.sky import Detector
 from lensmill.recipe.survey import Survey
-from lensmill.seeds import below, normal, uniform
+from lensmill.seeds import below, draw_direction, normal, uniform
 from lensmill.simulation.scene import SurveyConditions
+
+_GLOW_WIDTH = 4
+"""The least, in arcseconds."""
 
 
 def varied(conditions: SurveyConditions, survey: Survey, rng: Generator) -> SurveyConditions:
@@ -67,6 +70,18 @@ def _artefacts(detector: Detector, survey: Survey, rng: Generator) -> Iterator[A
             strength=20 ** rng.random(),
             **anywhere(),
         )
+    if rng.random() < detector.glows:
+        width, peak = _GLOW_WIDTH * 6 ** rng.random(), 40 ** rng.random() / 2
+        middle = width * uniform(0, 0.7, rng) * draw_direction(rng)
+        shape = {
+            "x": middle.real,
+            "y": middle.imag,
+            "length": width,
+            "width": width,
+            "angle": 180 * rng.random(),
+        }
+        for band in bands:  # Coatings reflect each band differently, so a glow has any colour.
+            yield Artefact(kind="glow", band=band, strength=peak * math.exp(0.5 * normal(rng)), **shape)
     if rng.random() < detector.masks:
         yield Artefact(
             kind="mask",

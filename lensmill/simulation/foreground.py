@@ -108,7 +108,7 @@ class Foreground:
         notes["foreground"] = kind
         if survey.lens_light:
             own = streams["lens_light"]
-            galaxy = self._lens_galaxy(survey.lens_light, mass, scene.planes, own, notes)
+            galaxy = self.lens_galaxy(scene, own, notes)
             if kind in ("spiral", "ring"):
                 yield from self._with_young_stars(galaxy, kind, einstein_radius, scene.z_lens, rng, notes)
             elif survey.environment or survey.spectra:
@@ -140,9 +140,11 @@ class Foreground:
             return self._galaxies.magnitudes(magnitude, spectrum, z)
         return self._photometry.magnitudes(magnitude, spectrum, z)
 
-    def _lens_galaxy(
-        self, light: LensLight, mass: Ellipse, planes: Planes, rng: Generator, notes: Truth
-    ) -> Sersic:
+    def lens_galaxy(self, scene: Scene, rng: Generator, notes: Truth) -> Sersic:
+        """The main mass's light, as one profile."""
+        light, planes = self._survey.lens_light, scene.planes
+        assert light
+        mass = scene.masses[0].shape(planes)
         if self._survey.population:
             magnitude, stars, radius = self._galaxies.early_type(
                 notes["velocity_dispersion"], planes.lens, rng

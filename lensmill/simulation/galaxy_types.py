@@ -118,9 +118,13 @@ class Galaxies:
             ),
         ]
 
-    def plain(self, galaxy: Counted, place: complex, role: Role, rng: Generator) -> Sersic:
-        """One Sérsic profile, with clumps if it forms stars and is large enough to show them."""
+    def plain(self, galaxy: Counted, place: complex, role: Role, rng: Generator, youth: float = 0) -> Sersic:
+        """One Sérsic profile, with clumps if it forms stars and is large enough to show them.
+
+        Its stars are younger than its family's by `youth`, in steps of `Stars.type`.
+        """
         stars, radius = self.described(galaxy, rng)
+        stars = Stars(stars.type + youth, stars.dust)
         common: dict[str, Any] = self._common(galaxy, stars, place, role, rng) | {"radius": radius}
         if galaxy.family == "red":
             return Sersic(index=uniform(2, 5, rng), axis_ratio=uniform(0.4, 1, rng), truncation=20, **common)
@@ -139,39 +143,43 @@ class Galaxies:
         The ring or the arms lie at `least` arcseconds or more.
         """
         is_early = galaxy.family == "red"
-        stars, radius = self.described(galaxy._replace(family="blue") if is_early else galaxy, rng)
-        share = uniform(0.25, 0.85, rng) if is_early else uniform(0.45, 1, rng)
-        stars = Stars(stars.type + 0.9, stars.dust / 3) if is_early else stars
-        radius = max(radius, least / (1.5 if kind == "ring" else 1.25))
+        stars, radius = self.described(galaxy._replace(family="blue"), rng)
+        if is_early:
+            stars = Stars(uniform(1.8, 4, rng), uniform(-0.02, 0.07, rng))
+        share = uniform(0.4, 0.9, rng) if is_early else uniform(0.55, 1, rng)
         dust = uniform(0, 0.25, rng) if kind == "edge_on" else 0
         common = self._common(galaxy, stars._replace(dust=stars.dust + dust), place, role, rng)
-        young, seed, ratio = common["magnitudes"], below(2**53, rng), 0.3 + 0.7 * rng.random() ** 0.5
+        young, seed, ratio = common["magnitudes"], below(2**53, rng), 0.4 + 0.6 * rng.random() ** 0.5
+        radius = max(radius, least / 1.2)
         parts: list[Light] = []
         if kind == "edge_on":
             ratio, index = uniform(0.1, 0.3, rng), uniform(0.6, 1.2, rng)
             common["magnitudes"] = dimmed(young, share)
             parts.append(Sersic(radius=1.3 * radius * ratio**0.5, index=index, axis_ratio=ratio, **common))
         else:
-            smooth, knots = uniform(0.01, 0.45, rng), uniform(0.01, 0.4, rng)
+            smooth, knots = uniform(0.1, 0.75, rng), uniform(0.01, 0.35, rng)
             common |= {"axis_ratio": ratio, "magnitudes": dimmed(young, share * (1 - smooth) * (1 - knots))}
             if kind == "spiral":
-                arms, pitch = (1, 2, 2, 2, 3, 4)[below(6, rng)], uniform(8, 32, rng) * (1 - 2 * below(2, rng))
+                arms, pitch = (1, 1, 2, 2, 2, 3)[below(6, rng)], uniform(6, 28, rng) * (1 - 2 * below(2, rng))
                 parts.append(Spiral(radius=radius, arms=arms, pitch=pitch, seed=seed, **common))
             else:
-                size = radius * uniform(1.2, 1.8, rng)
+                size = radius * uniform(1.0, 1.5, rng)
                 parts.append(Ring(radius=size, width=size * uniform(0.1, 0.3, rng), seed=seed, **common))
-            youngest = self.magnitudes(galaxy.magnitude, Stars(stars.type + 0.7, stars.dust), galaxy.z)
+            youngest = self.magnitudes(galaxy.magnitude, Stars(stars.type + 1.2, stars.dust / 2), galaxy.z)
             common["magnitudes"] = dimmed(youngest, share * (1 - smooth) * knots)
             clumps: dict[str, Any] = {"clumps": 1 + below(6, rng), "clump_share": 0.9, "seed": seed + 1}
             parts.append(Clumpy(radius=radius * ratio**0.5, index=0.5, truncation=4, **common, **clumps))
-            between = self.magnitudes(galaxy.magnitude, Stars(stars.type / 2, stars.dust), galaxy.z)
+            between = self.magnitudes(
+                galaxy.magnitude, Stars(stars.type * uniform(0.1, 0.5, rng), stars.dust), galaxy.z
+            )
             common["magnitudes"] = dimmed(between, share * smooth)
-            parts.append(Sersic(radius=radius * ratio**0.5, index=0.8, truncation=6, **common))
+            size = radius * ratio**0.5 * uniform(0.8, 1.5, rng)
+            parts.append(Sersic(radius=size, index=1, truncation=6, **common))
         old = self.magnitudes(galaxy.magnitude, Stars(0.6 * rng.random(), stars.dust / 2 + dust), galaxy.z)
         common |= {"magnitudes": dimmed(old, max(1 - share, 0.01)), "axis_ratio": uniform(0.4, 1, rng)}
         if kind != "edge_on" and rng.random() < 0.5:  # A bar points anywhere.
             common["angle"] = 180 * rng.random()
-        size, index = radius * uniform(0.15, 0.6 if is_early else 0.4, rng), uniform(1, 4, rng)
+        size, index = radius * uniform(0.15, 0.6 if is_early else 0.4, rng), uniform(1, 3, rng)
         return [*parts, Sersic(radius=size, index=index, truncation=15, **common)]
 
     def any(self, galaxy: Counted, place: complex, role: Role, rng: Generator) -> list[Light]:

@@ -21,6 +21,7 @@ IDEALISED_REASONS = (
 """In the order that they are tested, as are a survey's."""
 SURVEY_REASONS = (
     "z_source",
+    "max_lens_magnitude",
     "blank_stamp",
     "min_images",
     "max_images",

@@ -26,12 +26,14 @@ _RED_SHARES = {
     "elliptical": 1,
     "group": 1,
     "ring": 0.85,
-    "blend": 0.6,
+    "blend": 0.85,
     "merger": 0.6,
-    "spiral": 0.7,
+    "spiral": 0.85,
     "edge_on": 0.3,
 }
 """How often a class takes its redshift from the counts of red galaxies, which are the massive ones."""
+_GROUP_RADIUS = 40
+"""In kpc."""
 _UNSEEN = 99.0
 
 
@@ -94,8 +96,9 @@ class SkyObjects:
         excess = uniform(0, 1.6, rng) if kind in ("spiral", "ring") else 0
         galaxy = galaxies.counts.at(magnitude + excess, is_red, rng)._replace(magnitude=magnitude)
         notes["central_z"] = galaxy.z
+        around = [] if kind == "stamp" else list(self._members(galaxy, place, rng.poisson(0.4), rng))
         if kind in ("edge_on", "spiral", "ring"):
-            return galaxies.disk(kind, galaxy, place, "central", rng, settings.disk_radius.draw(rng))
+            return galaxies.disk(kind, galaxy, place, "central", rng, settings.disk_radius.draw(rng)) + around
         if kind == "stamp":
             (stars, radius), (notes["central_galaxy_set"], light) = (
                 galaxies.described(galaxy, rng),
@@ -108,8 +111,8 @@ class SkyObjects:
         if is_red:
             typical = typical_stars("red", galaxy.z)
             main = galaxies.with_envelope(first, uniform(0, 0.4, rng), typical, galaxy.z, rng)
-        others = {"merger": self._merging, "blend": self._blended, "group": self._members}.get(kind)
-        return [*main, *(others(galaxy, first, rng) if others else ())]
+        others = {"merger": self._merging, "blend": self._blended, "group": self._group}.get(kind)
+        return [*main, *(others(galaxy, first, rng) if others else ()), *around]
 
     def _merging(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
         """A second galaxy within a few radii, and one open arm of young stars around both."""
@@ -134,26 +137,37 @@ class SkyObjects:
         )
 
     def _blended(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
-        """One to four galaxies, at any redshift, where a lens would have its images."""
-        for _ in range(1 + below(4, rng)):
-            other = self._galaxies.counts.at(
-                galaxy.magnitude + uniform(-0.5, 4.5, rng), rng.random() < 0.15, rng
-            )
-            place = first.centre + uniform(0.8, 4, rng) * draw_direction(rng)
-            yield from self._galaxies.any(other, place, "central", rng)
+        """One to three galaxies or stars, at any redshift, where a lens would have its images."""
+        galaxies = self._galaxies
+        for _ in range((1, 1, 1, 2, 2, 3)[below(6, rng)]):
+            magnitude = galaxy.magnitude + uniform(0.7, 4.5, rng)
+            place, kind = first.centre + uniform(1, 3.3, rng) * draw_direction(rng), rng.random()
+            if kind < 0.08:
+                yield galaxies.star(magnitude, place, "central", rng)
+            elif kind < 0.7:  # Searches flag the blue ones.
+                young = galaxies.counts.at(max(magnitude, uniform(20.5, 23, rng)), False, rng)
+                yield galaxies.plain(young._replace(magnitude=magnitude), place, "central", rng, youth=1)
+            else:
+                yield from galaxies.any(galaxies.counts.at(magnitude, kind > 0.9, rng), place, "central", rng)
 
-    def _members(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
-        """One to five more within 40 kpc, most of them quiescent; and often a giant close by."""
-        reach = 40 / Plane.at(galaxy.z, self._cosmology).kpc_per_arcsec
+    def _group(self, galaxy: Counted, first: Sersic, rng: Generator) -> Iterator[Light]:
+        """One to five more galaxies, and often a giant close by."""
         if rng.random() < 0.4:
             giant = Counted("red", galaxy.z, galaxy.magnitude - uniform(0.5, 2.5, rng))
-            place = first.centre + uniform(0.4, 1.2, rng) * reach * draw_direction(rng)
+            place = first.centre + uniform(0.4, 1.2, rng) * self._group_radius(galaxy) * draw_direction(rng)
             yield self._galaxies.plain(giant, place, "central", rng)
-        for _ in range(1 + below(5, rng)):
+        yield from self._members(galaxy, first.centre, 1 + below(5, rng), rng)
+
+    def _members(self, galaxy: Counted, centre: complex, count: int, rng: Generator) -> Iterator[Light]:
+        """Galaxies at the same redshift, most of them quiescent."""
+        for _ in range(count):
             family: Family = "red" if rng.random() < 0.7 else "blue"
             member = Counted(family, galaxy.z, galaxy.magnitude + uniform(-0.3, 3, rng))
-            place = first.centre + reach * uniform(0.12, 1, rng) * draw_direction(rng)
+            place = centre + self._group_radius(galaxy) * uniform(0.12, 1, rng) * draw_direction(rng)
             yield from self._galaxies.any(member, place, "central", rng)
+
+    def _group_radius(self, galaxy: Counted) -> float:
+        return _GROUP_RADIUS / Plane.at(galaxy.z, self._cosmology).kpc_per_arcsec
 
     def _ghost(self, magnitude: float, place: complex, rng: Generator) -> Light:
         bands = self._survey.band_names

@@ -95,6 +95,11 @@ class SurveyPopulation(Population):
         masses = (mass, Shear(gamma_1=shear.real, gamma_2=shear.imag, x=peak.real, y=peak.imag), *others)
         return self._scene(streams, z_lens=z_lens, z_source=z_source, masses=masses, notes=notes)
 
+    def lens_magnitude(self, scene: Scene, streams: Streams) -> float:
+        """That in the reference band of the galaxy that `add_foreground` will give the lens."""
+        galaxy = self._foreground.lens_galaxy(scene, streams["lens_light"], dict(scene.notes))
+        return galaxy.magnitudes[scene.reference_band]
+
     def caustics(self, scene: Scene, radius: float | None, centre: complex) -> tuple[float, complex]:
         """The Einstein radius that places the source, and the caustics' centre, given those on the grid."""
         drawn = scene.notes.get("drawn_einstein_radius")
@@ -240,7 +245,13 @@ def lenses_of(recipe: SurveyRecipe) -> LensCounts:
     survey, population = recipe.survey, recipe.survey.population
     assert population
     counts = Galaxies(survey, recipe.cosmology).counts
-    return lens_counts(counts, population.faintest_source, bool(survey.environment), recipe.cosmology)
+    return lens_counts(
+        counts,
+        population.faintest_source,
+        population.nearest_source,
+        bool(survey.environment),
+        recipe.cosmology,
+    )
 
 
 def _sersic(settings: SersicSet, rng: Generator) -> Sersic:

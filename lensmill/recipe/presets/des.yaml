@@ -18,22 +18,31 @@ survey:
   lens_offset: {uniform: [0, 0.3]}       # arcseconds
   population:                            # flattened for training; the truth's weight undoes that
     faintest_source: 24.7
-    einstein_radius: {log_uniform: [1.1, 5.5]}
+    nearest_source: 1.3
+    einstein_radius: {log_uniform: [0.95, 5.5]}
     source_offset: {normal: [0.4, 0.25], min: 0, max: 1}
   environment: {}
   field: {faintest: 24.8}
   spectra: {calibration: 0.04}
   detector: {}
   negatives:
-    share: 0.5
-    alone: 6                             # lens galaxies without arcs, with these weights
-    neighbours: 4
-    spiral: 0
+    share: 0.58
+    alone: 18                            # what a lens galaxy has besides, with or without arcs
+    neighbours: 1
+    spiral: 1
     ring: 0
-    sky: {share: 0.7, elliptical: 1.5, spiral: 4, ring: 4}
+    sky:
+      share: 0.94
+      magnitude: {normal: [19.7, 1.4], min: 16.2, max: 22.2}
+      disk_radius: {log_uniform: [1.2, 2.6]}
+      elliptical: 2
+      spiral: 4
+      ring: 4
+      blend: 5
   variance: observed                     # the default, expected, gives the label away
 
 selection:
-  min_flux_magnification: 4
+  max_lens_magnitude: 21
+  min_flux_magnification: 3
   min_signal_to_noise: 20
-  min_contrast: 0.3
+  min_contrast: 0.25

@@ -23,15 +23,23 @@ survey:
   spectra: {calibration: 0.04}
   detector: {halo_radius: 0.5, spikes: 6, trails: 0}
   negatives:
-    share: 0.5
-    alone: 6                             # lens galaxies without arcs, with these weights
-    neighbours: 4
-    spiral: 0
+    share: 0.58
+    alone: 18                            # what a lens galaxy has besides, with or without arcs
+    neighbours: 1
+    spiral: 1
     ring: 0
-    sky: {share: 0.7, elliptical: 1.5, spiral: 4, ring: 4, magnitude: {normal: [21, 1.1], min: 16.5, max: 23.5}}
+    sky:
+      share: 0.94
+      magnitude: {normal: [21.2, 1.4], min: 17.7, max: 23.7}
+      disk_radius: {log_uniform: [0.6, 2]}
+      elliptical: 2
+      spiral: 4
+      ring: 4
+      blend: 5
   variance: observed                     # the default, expected, gives the label away
 
 selection:
-  min_flux_magnification: 4
+  max_lens_magnitude: 22.5
+  min_flux_magnification: 3
   min_signal_to_noise: 20
-  min_contrast: 0.3
+  min_contrast: 0.25

@@ -18,22 +18,31 @@ survey:
   lens_offset: {uniform: [0, 0.3]}       # arcseconds
   population:                            # flattened for training; the truth's weight undoes that
     faintest_source: 25.8
-    einstein_radius: {log_uniform: [0.8, 4.5]}
+    nearest_source: 1.3
+    einstein_radius: {log_uniform: [0.7, 5]}
     source_offset: {normal: [0.4, 0.25], min: 0, max: 1}
   environment: {}
   field: {faintest: 26}
   spectra: {calibration: 0.04}
   detector: {}
   negatives:
-    share: 0.5
-    alone: 6                             # lens galaxies without arcs, with these weights
-    neighbours: 4
-    spiral: 0
+    share: 0.58
+    alone: 18                            # what a lens galaxy has besides, with or without arcs
+    neighbours: 1
+    spiral: 1
     ring: 0
-    sky: {share: 0.7, elliptical: 1.5, spiral: 4, ring: 4}
+    sky:
+      share: 0.94
+      magnitude: {normal: [20.5, 1.4], min: 17, max: 23}
+      disk_radius: {log_uniform: [0.9, 2.2]}
+      elliptical: 2
+      spiral: 4
+      ring: 4
+      blend: 5
   variance: observed                     # the default, expected, gives the label away
 
 selection:
-  min_flux_magnification: 4
+  max_lens_magnitude: 21.8
+  min_flux_magnification: 3
   min_signal_to_noise: 30
-  min_contrast: 0.3
+  min_contrast: 0.25
