@@ -140,7 +140,7 @@ class LensCounts:
         self._cosmology, self._with_groups = cosmology, with_groups
         self._hubble = Plane.at(0, cosmology).hubble_rate * 10
         sources = counts.table[: _rows_to(faintest), 1:].sum(axis=1)
-        sources *= _REDSHIFTS - _REDSHIFT_STEP / 2 > nearest - 1e-9
+        sources *= nearest - 1e-9 < _REDSHIFTS - _REDSHIFT_STEP / 2
         self._magnitudes = np.ascontiguousarray(sources.cumsum(axis=0).T)
         near = _REDSHIFTS[_REDSHIFTS < _FARTHEST_DEFLECTOR]
         unit = np.array([[_unit_radius(a, b, cosmology) for b in _REDSHIFTS.tolist()] for a in near.tolist()])

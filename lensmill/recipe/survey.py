@@ -296,7 +296,6 @@ class SurveyCuts(Settings):
     min_signal_to_noise: NonNegative = Field(
         0, description="Reject lenses whose √Σ arcs² / variance, over all pixels and bands, is less."
     )
-
     max_lens_magnitude: float | None = Field(
         None, description="Reject lenses whose galaxy is fainter than this, in the reference band."
     )

@@ -61,6 +61,7 @@ def _uncut_simulator(recipe: Recipe, pools: str, split: str, most: int) -> Simul
 def _reason(recipe: Recipe, record: Record, truth: Truth) -> str | None:
     if isinstance(recipe, LensRecipe) and isinstance(record, Lens) and recipe.selection:
         return rejection_reason(record, recipe.selection, recipe.observation.convention)
-    return (
-        recipe.selection.failed_by(truth) if isinstance(recipe, SurveyRecipe) and recipe.selection else None
-    )
+    if isinstance(recipe, SurveyRecipe) and recipe.selection:
+        band = recipe.survey.reference_band or recipe.survey.band_names[0]
+        return recipe.selection.failed_by({**truth, "lens_magnitude": truth.get(f"lens_magnitude_{band}")})
+    return None

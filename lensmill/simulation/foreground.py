@@ -9,12 +9,11 @@ from typing import Any, cast
 from numpy.random import Generator
 
 from lensmill.physics.abundances import typical_stars
-from lensmill.physics.cosmology import Plane, Planes
-from lensmill.physics.grid import Ellipse
+from lensmill.physics.cosmology import Plane
 from lensmill.physics.lights import Light, Ring, Sersic, Spiral
 from lensmill.physics.photometry import TYPES, Photometry, Template
 from lensmill.physics.spectra import Stars
-from lensmill.recipe.survey import FOREGROUNDS, FieldGalaxies, LensLight, LightSettings, Survey
+from lensmill.recipe.survey import FOREGROUNDS, FieldGalaxies, LightSettings, Survey
 from lensmill.records.slots import Truth
 from lensmill.seeds import below, choose, draw_direction
 from lensmill.simulation.environments import companion_lights
