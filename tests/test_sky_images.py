@@ -19,7 +19,9 @@ from lensmill.scene import Artefact, Clumpy, PowerLaw, Sersic, Star
 from tests.scenes import BANDS, SURVEY, recipe, rendered
 
 SERSIC = {"galaxies": {"kind": "sersic"}, "kappa": {"kind": "power_law"}, "splits": None}
-QUIET = dict.fromkeys(("depth_scatter", "seeing_scatter", "sky_error", "cosmic_rays", "trails", "masks"), 0)
+QUIET = dict.fromkeys(
+    ("depth_scatter", "seeing_scatter", "sky_error", "cosmic_rays", "trails", "glows", "masks"), 0
+)
 
 
 def simulator(survey, **keys):
@@ -108,7 +110,9 @@ def test_every_class_is_drawn_in_its_exact_share():
     for scene, record, row, _ in examples:
         assert record.is_lens == (row["class"] == "lens")
         if row["class"] in ("star", "quasar", "spiral", "ring", "edge_on", "disk"):
-            flux = sum(10 ** (-0.4 * light.magnitudes["b"]) for light in scene.lights)
+            flux = sum(
+                10 ** (-0.4 * light.magnitudes["b"]) for light in scene.lights if light.role == "central"
+            )
             assert -2.5 * np.log10(flux) == pytest.approx(20, abs=0.02)
             assert row["z_lens"] is None and record.kappa_set == record.galaxy_set == -1
         if row["class"] == "star":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lensmill.arrays import Image, compiled, inlined
-from lensmill.physics.grid import POINT_LIKE, SQUARED_RADII, Ellipse, Grid, look_up
+from lensmill.physics.grid import POINT_LIKE, SQUARED_RADII, Ellipse, Grid, look_up, radii_within
 
 _LOG_RADII = np.log(SQUARED_RADII) / 2
 _CUSP_SUBPIXELS, _CUSP_SAMPLES = 4.5, 24
@@ -21,6 +21,7 @@ _COMPACT, _COMPACT_REACH = 0.5, 40
 _SPOKES = np.linspace(0, 2 * math.pi, 48, endpoint=False, dtype=np.float32) + np.float32(0.03)
 _RINGS = np.linspace(1 / 64, 63 / 64, 32, dtype=np.float32)[:, None]
 """Where a disk is sampled to find how much of it is on the grid."""
+_KNOTS = 32
 
 
 class Patch(NamedTuple):
@@ -52,17 +53,20 @@ def sersic(grid: Grid, shape: Ellipse, radius: float, index: float, reach: float
     subpixels, centre = max(radius / grid.subpixel, POINT_LIKE), grid.place(shape.centre)
     b = 2 * index - 1 / 3 + 4 / (405 * index) + 46 / (25515 * index**2)
     peak = math.exp(2 * index * math.log(b) - math.lgamma(2 * index)) / (2 * math.pi * index * subpixels**2)
-    fall = np.exp(
-        np.minimum((_LOG_RADII - np.float32(math.log(subpixels))) / np.float32(index), 50)
-    ) * np.float32(b)
-    table = np.exp(-np.minimum(fall, _FAINTEST)) * np.float32(peak)
-    if subpixels < 2 ** (index - 4):  # So sharp a cusp that one sample on it would add a percent of the flux.
-        table[:_CORE] = table[_CORE]
     if subpixels < _COMPACT:
         top, left = round(centre.imag) - _COMPACT_REACH, round(centre.real) - _COMPACT_REACH
         image = np.empty((2 * _COMPACT_REACH + 1,) * 2, np.float32)
     else:
         top, left, image = _box(grid, centre, reach * subpixels / shape.axis_ratio**0.5 + 2)
+    if not image.size:
+        return Patch(image)
+    farthest = min(abs(centre - complex(left, top)) + math.hypot(*image.shape), 2**14)
+    table = _LOG_RADII[: len(radii_within(farthest**2 / shape.axis_ratio))] * np.float32(1 / index)
+    table += np.float32(math.log(b) - math.log(subpixels) / index)
+    np.exp(np.minimum(table, np.float32(math.log(_FAINTEST)), out=table), out=table)
+    np.exp(np.subtract(np.float32(math.log(peak)), table, out=table), out=table)
+    if subpixels < 2 ** (index - 4):  # So sharp a cusp that one sample on it would add a percent of the flux.
+        table[:_CORE] = table[_CORE]
     _draw_profile(image, centre - complex(left, top), shape.direction, shape.axis_ratio, table)
     return Patch(image / image.sum() if subpixels < _COMPACT else image, top, left)
 
@@ -96,15 +100,13 @@ def _squared(form: tuple[np.float32, ...], x: np.float32, y: np.float32) -> np.f
 
 @inlined
 def _mean_of_subpixel(table: Image, form: tuple[np.float32, ...], x: float, y: float, samples: int) -> float:
-    total = 0.0
-    for down in range(samples):
-        for across in range(samples):
-            offsets = (
-                np.float32(x + (across + 0.5) / samples - 0.5),
-                np.float32(y + (down + 0.5) / samples - 0.5),
-            )
-            total += float(look_up(table, _squared(form, *offsets)))
-    return total / samples**2
+    total, step = np.float32(0), np.float32(1 / samples)
+    left, top = np.float32(x + (step - 1) / 2), np.float32(y + (step - 1) / 2)
+    for down in range(np.int32(samples)):
+        height = top + step * np.float32(down)
+        for across in range(np.int32(samples)):
+            total += look_up(table, _squared(form, left + step * np.float32(across), height))
+    return float(total * step * step)
 
 
 def halo(grid: Grid, centre: complex, radius: float) -> Image:
@@ -153,10 +155,9 @@ def ring(grid: Grid, shape: Ellipse, radius: float, width: float, rng: np.random
 
 def _box(grid: Grid, centre: complex, reach: float) -> tuple[int, int, Image]:
     """The first row and column of the grid within `reach` subpixels of a place, and an image of that part."""
-    (top, bottom), (left, right) = (
-        (int(min(max(edge, 0), grid.side)) for edge in (middle - reach, middle + reach + 2))
-        for middle in (centre.imag, centre.real)
-    )
+    x, y, side = centre.real, centre.imag, grid.side
+    top, bottom = int(min(max(y - reach, 0), side)), int(min(max(y + reach + 2, 0), side))
+    left, right = int(min(max(x - reach, 0), side)), int(min(max(x + reach + 2, 0), side))
     return top, left, np.empty((bottom - top, right - left), np.float32)
 
 
@@ -184,12 +185,9 @@ def _clumpy_disk(
     radius = max(radius, grid.subpixel)
     top, left, r, azimuth = _polar(grid, shape, radius, reach)
     noise = rng.standard_normal((_KNOTS, _KNOTS), np.float32) * np.float32(strength)
-    centre, span = grid.place(shape.centre), 2 * reach * radius / grid.subpixel
-    down, across = (
-        _knot_weights(top - centre.imag, r.shape[0], span),
-        _knot_weights(left - centre.real, r.shape[1], span),
-    )
-    image = profile(r, azimuth) * np.exp(down @ noise @ across.T)
+    corner = complex(left, top) - grid.place(shape.centre)
+    clumping = _between_knots(noise, corner, r.shape, 2 * reach * radius / grid.subpixel)
+    image = profile(r, azimuth) * np.exp(clumping)
     share = 1.0
     if min(top, left) == 0 or max(top + r.shape[0], left + r.shape[1]) == grid.side:
         spokes = shape.direction * (np.cos(_SPOKES) + 1j * shape.axis_ratio * np.sin(_SPOKES))
@@ -200,13 +198,20 @@ def _clumpy_disk(
     return Patch((image * (share / (image.sum() or 1))).astype(np.float32, copy=False), top, left)
 
 
-_KNOTS = 32
+@compiled
+def _between_knots(knots: Image, corner: complex, shape: tuple[int, int], span: float) -> Image:
+    """Smooth noise on subpixels from `corner`, counted from a disk's centre. The knots `span` the disk."""
+    columns = _spread(np.ascontiguousarray(knots.T), corner.real, shape[1], span)
+    return _spread(np.ascontiguousarray(columns.T), corner.imag, shape[0], span)
 
 
-def _knot_weights(first: float, length: int, span: float) -> Image:
-    """For subpixels from `first`, counted from a disk's centre. The knots span the disk on any grid."""
-    places = ((np.arange(length, dtype=np.float32) + np.float32(first)) / np.float32(span) + 0.5) * (
-        _KNOTS - 1
-    )
-    distance = places[:, None] - np.arange(_KNOTS, dtype=np.float32)
-    return np.where(abs(distance) < 3, np.exp(-(distance**2) / 0.8), 0).astype(np.float32)
+@compiled
+def _spread(knots: Image, first: float, length: int, span: float) -> Image:
+    spread = np.zeros((length, knots.shape[1]), np.float32)
+    for row in range(length):
+        place, target = ((first + row) / span + 0.5) * (len(knots) - 1), spread[row]
+        for knot in range(max(math.ceil(place - 3), 0), min(math.ceil(place + 3), len(knots))):
+            weight, line = np.float32(math.exp(-((place - knot) ** 2) / 0.8)), knots[knot]
+            for column in range(len(target)):
+                target[column] += weight * line[column]
+    return spread

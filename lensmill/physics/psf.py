@@ -1,7 +1,7 @@
 """PSFs: any kernel on a survey's subpixels, and the idealised renderer's Gaussian, one axis at a time."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -39,13 +39,16 @@ class PsfKernel(NamedTuple):
                 return 2 * math.sqrt(radius**2 + share * (2 * radius + 1))
         return 2.0 * len(row) - 1
 
-    def observe(self, spectrum: Spectrum, grid: Grid) -> Image:
-        """The image of subpixels whose `rfft2` is given. Folding the spectrum picks one row in each pixel."""
-        from scipy import fft
 
-        folded = (spectrum * self.transfer).reshape(grid.step, grid.padded, -1).sum(axis=0)
-        rows = fft.ifft(folded, axis=0, overwrite_x=True)[grid.margin : grid.margin + grid.pixels]
-        return fft.irfft(rows, grid.side)[:, grid.inner][:, :: grid.step]
+def observed(subpixels: Image, kernels: Sequence[PsfKernel], grid: Grid) -> Image:
+    """The pixels of a plane through each kernel, or of as many planes, each through its own."""
+    from scipy import fft
+
+    spectra = fft.rfft2(subpixels) * np.array([kernel.transfer for kernel in kernels])
+    if grid.step > 1:  # Folding a spectrum picks one row in each pixel.
+        spectra = spectra.reshape(len(kernels), grid.step, grid.padded, -1).sum(axis=1)
+    rows = fft.ifft(spectra, axis=1, overwrite_x=True)[:, grid.margin : grid.margin + grid.pixels]
+    return np.ascontiguousarray(fft.irfft(rows, grid.side)[..., grid.inner][..., :: grid.step])
 
 
 def rounded_fwhm(fwhm: float) -> float:

@@ -75,11 +75,12 @@ def trace_finely(source: Image, zoom: int, centre: complex, alpha: Image) -> Ima
             by_xx, by_yy = zoom * (own - (left + right) / 2), zoom * (own - (above + below) / 2)
             rising = _at(alpha, row + 1, column + 1) + _at(alpha, row - 1, column - 1)
             by_xy = zoom * (_at(alpha, row + 1, column - 1) + _at(alpha, row - 1, column + 1) - rising) / 4
-            slack = middle + (abs(by_x) + abs(by_y)) / 2
+            width, height = _length(by_x), _length(by_y)
+            slack = middle + (width + height) / 2
             if not (abs(ray.real) < slack and abs(ray.imag) < slack):
                 continue
-            across = min(max(math.ceil(abs(by_x) - 1e-3), 1), 3 * zoom)
-            down, total = min(max(math.ceil(abs(by_y) - 1e-3), 1), 3 * zoom), 0.0
+            across = min(max(math.ceil(width - 1e-3), 1), 3 * zoom)
+            down, total = min(max(math.ceil(height - 1e-3), 1), 3 * zoom), 0.0
             for j in range(down):
                 y = (j + 0.5) / down - 0.5
                 start, step = ray + complex(middle, middle) + y * (by_y + y * by_yy), by_x + y * by_xy
@@ -89,6 +90,12 @@ def trace_finely(source: Image, zoom: int, centre: complex, alpha: Image) -> Ima
                     total += bilinear(source, place.real, place.imag)
             image[row, column] = total * zoom**2 / (across * down)
     return image
+
+
+@inlined
+def _length(vector: complex) -> float:
+    """`abs` guards against overflow, at several times the cost."""
+    return math.sqrt(vector.real**2 + vector.imag**2)
 
 
 @inlined

@@ -18,8 +18,8 @@ from lensmill.physics.bands import Band, ImagePsf, OpticalPsf
 from lensmill.physics.grid import Grid
 from lensmill.physics.noise import add_noise, shot_noise
 from lensmill.physics.photometry import PerBand
-from lensmill.physics.psf import BandPsf, PsfKernel, rounded_fwhm
-from lensmill.physics.resampling import filter_matrix, noise_taps, variance_share
+from lensmill.physics.psf import BandPsf, PsfKernel, observed, rounded_fwhm
+from lensmill.physics.resampling import filtered, noise_taps, variance_share
 from lensmill.recipe.survey import Survey
 from lensmill.simulation.scene import Cutout, SurveyConditions
 
@@ -72,7 +72,7 @@ class Camera:
             for band in bands
         ]
         self._border = max(map(len, taps)) // 2
-        self._filters = np.array([filter_matrix(each, survey.pixels, self._border) for each in taps])
+        self._taps = np.array([np.pad(each, self._border - len(each) // 2) for each in taps])
         self._variance_shares = _column(list(map(variance_share, taps)))
         if background := survey.background:
             self._cutouts = Cutouts(background.path, background.key, len(bands), survey.pixels)
@@ -137,21 +137,13 @@ class Camera:
         squared = self.significance(arcs, variance, exposure).sum(axis=(1, 2))
         if self._border:
             scaled = arcs / np.sqrt(np.maximum(variance, np.finfo(np.float32).tiny))
-            spread = ((self._filters.transpose(0, 2, 1) @ scaled @ self._filters) ** 2).sum(axis=(1, 2))
+            spread = (filtered(scaled, self._taps, self._border) ** 2).sum(axis=(1, 2))
             squared = squared * np.divide(squared, spread, out=np.ones_like(squared), where=spread > 0)
         return math.sqrt(squared.sum())
 
     def blurred(self, subpixels: Image, exposure: Exposure, rates: PerBand | None = None) -> Image:
         """The pixels of a plane for each band; or, with `rates`, of one plane times each band's rate."""
-        from scipy import fft
-
-        spectra = fft.rfft2(subpixels)
-        image = np.array(
-            [
-                each.observe(spectra[n] if rates is None else spectra, self._grid)
-                for n, each in enumerate(exposure.psfs)
-            ]
-        )
+        image = observed(subpixels, exposure.psfs, self._grid)
         if calibration := exposure.conditions.calibration:
             image *= 10 ** (-0.4 * self._by_band(calibration, 0))
         return image if rates is None else image * _column(rates.tolist())
@@ -180,11 +172,10 @@ class Camera:
         noise = shot_noise(np.ascontiguousarray((wide + exposure.sky.astype(float)) * exposure.seconds), rng)
         if exposure.cutout is not None:
             return self._marred(light + noise / exposure.seconds + exposure.cutout, exposure)
-        read = self._read_variance * exposure.seconds / self._seconds
-        for plane, variance in zip(noise, read.ravel().tolist(), strict=True):
-            add_noise(plane, variance**0.5, rng)
+        add_noise(read := np.zeros_like(noise), 1, rng)
+        noise += read * np.sqrt(self._read_variance * exposure.seconds / self._seconds)
         if border:
-            noise = self._filters @ noise @ self._filters.transpose(0, 2, 1)
+            noise = filtered(noise, self._taps, -border)
         return self._marred(light + noise / exposure.seconds, exposure)
 
     def is_countable(self, light: Image, exposure: Exposure) -> bool:

@@ -148,9 +148,11 @@ class SurveyCandidates(Candidates):
             return "blank_stamp"
         scene = population.add_subhalos(scene, streams)
         deflection = renderer.deflect(scene, smooth)
-        measured: Truth = {"images": renderer.count_images(scene, deflection)}
-        if reason := cuts.failed_by(measured):
-            return reason
+        measured: Truth = {}
+        if cuts.min_images or cuts.max_images is not None:
+            measured["images"] = renderer.count_images(scene, deflection)
+            if reason := cuts.failed_by(measured):
+                return reason
 
         if not renderer.fits(source):
             return "source_too_large"
@@ -179,7 +181,10 @@ class SurveyCandidates(Candidates):
         if reason := cuts.failed_by(measured):
             return reason
 
-        scene = scene if population.label(streams.index) == "lens" else scene.without_sources()
+        if population.label(streams.index) != "lens":
+            scene = scene.without_sources()
+        elif "images" not in measured:
+            measured["images"] = renderer.count_images(scene, deflection)
         rendered = Rendered(deflection, exposure, light, arc_light, measured)
         return scene, *renderer.record(scene, rendered, streams["noise"])
 

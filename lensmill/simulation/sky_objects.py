@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from lensmill.physics.abundances import BRIGHTEST, Counted, Family, stars_per_square_arcminute, typical_stars
 from lensmill.physics.cosmology import Cosmology, Plane
-from lensmill.physics.lights import Light, Sersic, Spiral
+from lensmill.physics.lights import Light, Role, Sersic, Spiral
 from lensmill.recipe.sky import SKY_CLASSES, SkyField, SkyNegatives
 from lensmill.recipe.survey import Survey
 from lensmill.records.slots import Truth
@@ -96,7 +96,9 @@ class SkyObjects:
         excess = uniform(0, 1.6, rng) if kind in ("spiral", "ring") else 0
         galaxy = galaxies.counts.at(magnitude + excess, is_red, rng)._replace(magnitude=magnitude)
         notes["central_z"] = galaxy.z
-        around = [] if kind == "stamp" else list(self._members(galaxy, place, rng.poisson(0.4), rng))
+        around = (
+            [] if kind == "stamp" else [*self._members(galaxy, place, rng.poisson(0.4), "neighbour", rng)]
+        )
         if kind in ("edge_on", "spiral", "ring"):
             return galaxies.disk(kind, galaxy, place, "central", rng, settings.disk_radius.draw(rng)) + around
         if kind == "stamp":
@@ -156,15 +158,17 @@ class SkyObjects:
             giant = Counted("red", galaxy.z, galaxy.magnitude - uniform(0.5, 2.5, rng))
             place = first.centre + uniform(0.4, 1.2, rng) * self._group_radius(galaxy) * draw_direction(rng)
             yield self._galaxies.plain(giant, place, "central", rng)
-        yield from self._members(galaxy, first.centre, 1 + below(5, rng), rng)
+        yield from self._members(galaxy, first.centre, 1 + below(5, rng), "central", rng)
 
-    def _members(self, galaxy: Counted, centre: complex, count: int, rng: Generator) -> Iterator[Light]:
+    def _members(
+        self, galaxy: Counted, centre: complex, count: int, role: Role, rng: Generator
+    ) -> Iterator[Light]:
         """Galaxies at the same redshift, most of them quiescent."""
         for _ in range(count):
             family: Family = "red" if rng.random() < 0.7 else "blue"
             member = Counted(family, galaxy.z, galaxy.magnitude + uniform(-0.3, 3, rng))
             place = centre + self._group_radius(galaxy) * uniform(0.12, 1, rng) * draw_direction(rng)
-            yield from self._galaxies.any(member, place, "central", rng)
+            yield from self._galaxies.any(member, place, role, rng)
 
     def _group_radius(self, galaxy: Counted) -> float:
         return _GROUP_RADIUS / Plane.at(galaxy.z, self._cosmology).kpc_per_arcsec
