@@ -9,8 +9,9 @@ import pytest
 from astropy.io import fits
 from lenstronomy.LensModel.lens_model import LensModel
 from lenstronomy.LensModel.Solver.lens_equation_solver import LensEquationSolver
+from lenstronomy.SimulationAPI.sim_api import SimAPI
 
-from lensmill import Simulator
+from lensmill import LensmillError, Simulator
 from lensmill.physics.grid import Grid
 from lensmill.physics.resampling import noise_taps
 from lensmill.recipe.loading import load_recipe
@@ -82,6 +83,8 @@ def test_a_group_is_lenstronomys_sum_and_keeps_its_einstein_radius():
         assert row["in_group"] and row["theta_e"] < 1.2 and len(row["halo_theta_e"]) == 1
         assert row["effective_einstein_radius"] == pytest.approx(1.5, rel=0.08)
     made = simulator({"environment": environment | {"members": 5}, "store": ["kappa"]}, kappa=kappa)
+    radii = [made.truth(index)["effective_einstein_radius"] for index in range(30)]
+    assert np.median(radii) == pytest.approx(1.5, rel=0.03) and max(radii) < 1.8
     scene, record, row, _ = made.example(1)
     assert row["companion_x"] == row["companion_mass_x"] != [] and made.render(scene) == record
     lists, arguments = scene.to_lenstronomy()
@@ -95,7 +98,7 @@ def test_an_einstein_radius_may_exceed_the_image():
     survey = {"population": population, "environment": {"off_centre": 1}}
     rows = [*map(simulator(survey, selection={"min_magnification": 2}).truth, range(12))]
     assert all(row["drawn_einstein_radius"] > 2.4 and row["magnification"] > 2 for row in rows)
-    assert any(np.hypot(row["mass_x"], row["mass_y"]) > 1 for row in rows)
+    assert 1 < max(np.hypot(row["mass_x"], row["mass_y"]) for row in rows) < 2.4
 
 
 def test_every_class_is_drawn_in_its_exact_share():
@@ -255,3 +258,78 @@ def test_the_contrast_is_the_arcs_share_of_the_light():
         shares = (record.arcs**2 / (2000 * record.variance + 1e-9)).sum((0, 1)) / record.arcs.sum((0, 1))
         assert row["contrast"] == pytest.approx(shares.max(), abs=0.01) and row["contrast"] >= 0.6
     assert sum(each.rejected["min_contrast"] for each in examples) > 0
+
+
+@pytest.mark.parametrize("parts", [{"spectra": {}}, {"environment": {"envelope": 0.3}}])
+def test_a_lens_galaxy_in_parts_has_the_half_light_radius_of_its_truth(parts):
+    light = {"half_light_radius": 0.8, "radius_unit": "arcsec", "sersic_index": 3}
+    scene = simulator({"lens_light": light} | parts).scene(0)
+    lens, row = [each for each in scene.lights if each.role == "lens"], scene.truth()
+    fluxes = np.array([10 ** (-0.4 * each.magnitudes["b"]) for each in lens])
+    within = np.hypot(*np.mgrid[-100:101, -100:101]) * 0.01 < 0.8
+    shares = [replace(each, axis_ratio=1).portrait(201, 0.01)[within].sum() for each in lens]
+    assert np.average(shares, weights=fluxes) == pytest.approx(0.5, abs=0.01) and len(lens) == 2
+    assert row["lens_radius"] == 0.8 > row["bulge_radius"]
+
+
+def test_a_stars_wings_go_on_beyond_the_psfs_image():
+    """A PSF wider than the image is the reference."""
+
+    def star(psf_pixels):
+        band = {"psf": {"kind": "moffat", "fwhm": 0.25, "beta": 2.5}}
+        made = simulator({"detector": QUIET, "every_band": band, "psf_pixels": psf_pixels})
+        lights = [Star(x=0.33, y=-0.62, magnitudes={"b": 4, "r": 5})]
+        return made.render(replace(made.scene(0), sources=[], lights=lights)).image
+
+    ratios = star(21) / star(71)
+    assert abs(ratios - 1).max() < 0.4 and np.median(ratios) == pytest.approx(1, abs=0.05)
+
+
+def test_stars_reach_lenstronomy_as_point_sources():
+    made = simulator({"lens_light": None})
+    scene = replace(made.scene(0), sources=[], lights=[Star(x=0.35, y=-0.65, magnitudes={"b": 16, "r": 15})])
+    models, values = scene.to_lenstronomy("r")
+    camera = {"pixel_scale": 0.1, "exposure_time": 1, "magnitude_zero_point": 26, "background_noise": 1}
+    api = SimAPI(48, camera | {"data_count_unit": "e-", "psf_type": "GAUSSIAN", "seeing": 0.25}, models)
+    stars = api.magnitude2amplitude(kwargs_ps_mag=values["kwargs_ps_mag"])[2]
+    theirs, ours = api.image_model_class().point_source(stars), made.render(scene).image[..., 1]
+    assert theirs.argmax() == ours.argmax() and theirs.sum() == pytest.approx(ours.sum(), rel=0.01)
+    with pytest.raises(LensmillError, match="lensed Star"):
+        replace(scene, sources=scene.lights).to_lenstronomy()
+
+
+def test_masked_arcs_give_no_signal():
+    made = simulator({"detector": QUIET})
+    scene, renderer = made.scene(0), made._candidates._renderer
+
+    def signal_to_noise(**mask):
+        conditions = replace(
+            scene.conditions, artefacts=[Artefact(kind="mask", x=0, length=9, width=5, **mask)]
+        )
+        return renderer.render(replace(scene, conditions=conditions), np.random.default_rng(0))[1][
+            "signal_to_noise"
+        ]
+
+    halves = signal_to_noise(y=2.5), signal_to_noise(y=-2.5)
+    assert np.hypot(*halves) == pytest.approx(made.truth(0)["signal_to_noise"], rel=1e-4) and min(halves) > 0
+
+
+def test_a_glow_has_its_own_colour_and_the_peak_of_its_truth():
+    made = simulator({"detector": QUIET | {"glows": 1}})
+    scene = made.scene(0)
+    centred = [replace(each, x=0.05, y=-0.35) for each in scene.conditions.artefacts]
+    lit, plain = (
+        made.render(
+            replace(scene, sources=[], lights=[], conditions=replace(scene.conditions, artefacts=each))
+        )
+        for each in (centred, [])
+    )
+    first, second = strengths = scene.truth()["artefact_strength"]
+    assert ((lit.image - plain.image) / np.sqrt(plain.variance))[20, 24] == pytest.approx(strengths, rel=1e-3)
+    assert first != second
+
+
+def test_a_sky_that_saturates_is_refused():
+    survey = {"instrument": "hsc", "bands": ["i", {"name": "z", "exposure": 1200, "exposures": 1}]}
+    with pytest.raises(LensmillError, match=r"z: the sky alone fills \d+% of full_well"):
+        Simulator(SERSIC | {"count": 1, "survey": survey | {"detector": {}}})[0]

@@ -17,6 +17,7 @@ from lensmill.physics import abundances, scaling, spectra
 from lensmill.physics.cosmology import Plane, Planes, shells
 from lensmill.physics.spectra import Spectra, Stars
 from lensmill.recipe.loading import load_recipe
+from lensmill.scene import Star
 from lensmill.simulation.galaxy_types import Galaxies
 from lensmill.simulation.survey_population import lenses_of
 from tests.scenes import recipe
@@ -153,6 +154,8 @@ def test_a_run_without_parents_gives_the_abundance(lensmill, tmp_path):
     attempts = [row["attempts"] for row in rows if row["class"] in ("lens", "lens_galaxy")]
     wanted = lenses_of(load_recipe(values)).per_square_degree / np.mean(attempts)
     assert manifest(out)["per_square_degree"] == pytest.approx(wanted, rel=1e-3) and np.mean(attempts) > 1.3
+    error = wanted * np.std(attempts, ddof=1) / np.mean(attempts) / len(attempts) ** 0.5
+    assert manifest(out)["per_square_degree_error"] == pytest.approx(error, rel=0.05)
     assert regenerate(out, 7) == Simulator(values)[7] and "OK" in lensmill("verify", out)
     lensmill("report", out)
     lensmill(
@@ -175,6 +178,8 @@ def test_a_run_without_parents_gives_the_abundance(lensmill, tmp_path):
         ({"lens_light": {"sed": "spiral"}}, {}, "lens_light.sed has no effect"),
         ({}, {"kappa": {"kind": "power_law", "theta_e": 1}}, r"kappa\[0\].theta_e has no effect"),
         ({"population": {"einstein_radius": 1}}, {}, "give a range"),
+        ({"environment": {"groups": 0.5}}, {}, "environment.groups has no effect"),
+        ({"population": {"faintest_source": 20, "nearest_source": 4}}, {}, "the whole sky has no lens"),
         ({"field": {}, "field_galaxies": {}}, {}, "only one of them"),
         ({"stretch": {"bands": ["b", "r", "z"]}}, {}, "no band 'z'"),
         (
@@ -224,3 +229,35 @@ def test_dust_reddens_and_hydrogen_makes_dropouts():
         np.subtract(*colours.galaxy(Stars(4, dust), z)[:2]) for dust, z in ((0, 2), (0.3, 2), (0, 4.2))
     )
     assert abs(plain) < 0.2 and dusty > plain + 0.3 and distant > 1
+
+
+def test_sources_lie_beyond_the_nearest_redshift_and_lenses_pass_their_magnitude():
+    survey = {"population": {"nearest_source": 2.5}, "environment": {}, "spectra": {}, "reference_band": "r"}
+    values = recipe(survey | {"pixels": 16}, **SERSIC)
+    uncut, cut = (Simulator(values, count=60, selection=each) for each in (None, {"max_lens_magnitude": 21}))
+    found = truths(uncut)
+    assert 2.5 <= found["z_source"].min() < 2.6 and found["source_type"].max() == 4
+    assert [row["attempts"] == 1 for row in map(cut.truth, range(60))] == list(
+        found["lens_magnitude_r"] <= 21
+    )
+    assert 20.5 < truths(cut)["lens_magnitude_r"].max() <= 21
+
+
+def test_the_field_is_the_same_whatever_the_reference_band_or_the_hubble_constant():
+    def stars(band):
+        survey = {"instrument": "lsst", "bands": ["u", "i"], "reference_band": band, "pixels": 48}
+        made = Simulator(SERSIC | {"count": 40, "survey": survey | {"field": {"stars": 100, "faintest": 20}}})
+        lights = (light for index in range(40) for light in made.scene(index).lights)
+        return np.mean([light.magnitudes["i"] for light in lights if isinstance(light, Star)])
+
+    assert stars("u") == pytest.approx(stars("i"), abs=0.2)
+    values = load_recipe("cfhtls", cosmology={"H0": 100, "Om0": 0.3})
+    assert 3600 * Galaxies(values.survey, values.cosmology).counts.brighter_than(25) == pytest.approx(
+        46, rel=0.15
+    )
+
+
+def test_a_presets_filter_does_not_outlast_its_wavelengths():
+    bands = ["r", {"name": "i", "wavelengths": [400, 500]}]
+    survey = load_recipe(SERSIC | {"count": 1, "survey": {"instrument": "hsc", "bands": bands}}).survey
+    assert [bool(band.filter) for band in survey.bands] == [True, False]

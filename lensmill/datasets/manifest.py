@@ -146,6 +146,7 @@ class Manifest(Provenance, frozen=True):
     classes: dict[int, str] = {}
     """The name of each label."""
     per_square_degree: float | None = Field(None, exclude_if=lambda value: value is None)
+    per_square_degree_error: float | None = Field(None, exclude_if=lambda value: value is None)
     """With `survey.population`: how many lenses that pass the cuts the sky holds, judged from this split."""
 
     @field_validator("format_version")

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from lensmill.physics.cosmology import Cosmology, Plane, Planes, shells
+from lensmill.errors import SettingsError
+from lensmill.physics.cosmology import DEFAULT_COSMOLOGY, Cosmology, Plane, Planes, shells
 from lensmill.physics.spectra import REST_B, REST_UV, Floats, Spectra, Stars
 
 Family = Literal["red", "blue", "distant"]
@@ -21,6 +22,7 @@ _MAGNITUDE_STEP = 0.1
 _MAGNITUDES = np.arange(BRIGHTEST, FAINTEST, _MAGNITUDE_STEP) + _MAGNITUDE_STEP / 2
 _REDSHIFT_STEP = 0.05
 _REDSHIFTS = np.arange(0.05, 7, _REDSHIFT_STEP) + _REDSHIFT_STEP / 2
+_SKY_SQUARE_DEGREES = 41_253
 _FARTHEST_DEFLECTOR = 2
 _DEFLECTOR_EVOLUTION = -1.2
 """The power of 1 + z by which the density of deflectors falls, as that of red galaxies does."""
@@ -53,12 +55,12 @@ def deflector_density(dispersion: Floats, hubble: float) -> Floats:
     return 0.008 * hubble**3 * scaled**alpha * np.exp(-(scaled**beta)) * beta / math.gamma(alpha / beta)
 
 
-def group_density(dispersion: Floats) -> Floats:
+def group_density(dispersion: Floats, hubble: float) -> Floats:
     """The same for groups, by the dispersion of the isothermal sphere that has their Einstein radius.
 
     It is our own rough tail: a tenth of all lenses, and most of those above 350 km/s.
     """
-    return 6e-6 * (dispersion / 400) ** -5.0 / (1 + (dispersion / 260) ** -10.0)
+    return 1.9e-5 * hubble**3 * (dispersion / 400) ** -5.0 / (1 + (dispersion / 260) ** -10.0)
 
 
 def stars_per_square_arcminute(magnitude: float) -> float:
@@ -76,9 +78,13 @@ class Counted(NamedTuple):
 
 
 class GalaxyCounts:
-    """Galaxies a square arcsecond, by their magnitude in one band, their family and their redshift."""
+    """Galaxies a square arcsecond, by their magnitude in one band, their family and their redshift.
 
-    def __init__(self, spectra: Spectra, band: int, cosmology: Cosmology) -> None:
+    These are observed, so they are the same in every cosmology. The luminosity functions belong to ours.
+    """
+
+    def __init__(self, spectra: Spectra, band: int) -> None:
+        cosmology = DEFAULT_COSMOLOGY
         self.table = np.zeros((len(_MAGNITUDES), len(FAMILIES), len(_REDSHIFTS)))
         volumes = shells(_REDSHIFTS, _REDSHIFT_STEP, cosmology)
         for column, z in enumerate(_REDSHIFTS.tolist()):
@@ -156,6 +162,11 @@ class LensCounts:
         self._radii = self._redshifts[:, -1].cumsum()
         self.per_square_degree = float(self._radii[-1])
         """Of sources that lie within an Einstein radius of a deflector, before any cut."""
+        if self.per_square_degree < 1 / _SKY_SQUARE_DEGREES:
+            raise SettingsError(
+                f"survey.population: the whole sky has no lens whose source is brighter than {faintest:g} "
+                f"and beyond a redshift of {nearest:g}; raise faintest_source, or lower nearest_source"
+            )
 
     def draw_radius(self, rng: Generator) -> float:
         """An Einstein radius in arcseconds, as often as the sky has it."""
@@ -186,13 +197,15 @@ class LensCounts:
         return Counted("blue" if z < 1.5 else "distant", z, magnitude)
 
     def _densities(self, dispersion: Any) -> tuple[Any, Any]:
-        return deflector_density(dispersion, self._hubble), group_density(dispersion) * self._with_groups
+        return deflector_density(dispersion, self._hubble), group_density(
+            dispersion, self._hubble
+        ) * self._with_groups
 
     def _row(self, theta_e: float) -> int:
         return min(max(int(_EINSTEIN_RADII.searchsorted(theta_e)) - 1, 0), len(self._radii) - 1)
 
 
-galaxy_counts: Callable[[Spectra, int, Cosmology], GalaxyCounts] = lru_cache(maxsize=8)(GalaxyCounts)
+galaxy_counts: Callable[[Spectra, int], GalaxyCounts] = lru_cache(maxsize=8)(GalaxyCounts)
 lens_counts: Callable[[GalaxyCounts, float, float, bool, Cosmology], LensCounts] = lru_cache(maxsize=4)(
     LensCounts
 )

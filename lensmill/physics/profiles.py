@@ -9,7 +9,7 @@ import numpy as np
 from lensmill.arrays import Image, compiled, inlined
 from lensmill.physics.grid import POINT_LIKE, SQUARED_RADII, Ellipse, Grid, look_up, radii_within
 
-_LOG_RADII = np.log(SQUARED_RADII) / 2
+_LOG_RADII: Image = (np.log(SQUARED_RADII) / 2).astype(np.float32)
 _CUSP_SUBPIXELS, _CUSP_SAMPLES = 4.5, 24
 """Subpixels this near a Sérsic's centre are averaged over up to this many samples a side."""
 _CORE = int(SQUARED_RADII.searchsorted((0.27 / _CUSP_SAMPLES) ** 2))
@@ -51,7 +51,7 @@ def _add(planes: Image, image: Image, top: int, left: int, rates: np.ndarray) ->
 def sersic(grid: Grid, shape: Ellipse, radius: float, index: float, reach: float = math.inf) -> Patch:
     """The half-light `radius`, in arcseconds, is of the circle of equal area. `reach` is in such radii."""
     subpixels, centre = max(radius / grid.subpixel, POINT_LIKE), grid.place(shape.centre)
-    b = 2 * index - 1 / 3 + 4 / (405 * index) + 46 / (25515 * index**2)
+    b = _sersic_b(index)
     peak = math.exp(2 * index * math.log(b) - math.lgamma(2 * index)) / (2 * math.pi * index * subpixels**2)
     if subpixels < _COMPACT:
         top, left = round(centre.imag) - _COMPACT_REACH, round(centre.real) - _COMPACT_REACH
@@ -61,7 +61,7 @@ def sersic(grid: Grid, shape: Ellipse, radius: float, index: float, reach: float
     if not image.size:
         return Patch(image)
     farthest = min(abs(centre - complex(left, top)) + math.hypot(*image.shape), 2**14)
-    table = _LOG_RADII[: len(radii_within(farthest**2 / shape.axis_ratio))] * np.float32(1 / index)
+    table: Image = _LOG_RADII[: len(radii_within(farthest**2 / shape.axis_ratio))] * np.float32(1 / index)
     table += np.float32(math.log(b) - math.log(subpixels) / index)
     np.exp(np.minimum(table, np.float32(math.log(_FAINTEST)), out=table), out=table)
     np.exp(np.subtract(np.float32(math.log(peak)), table, out=table), out=table)
@@ -69,6 +69,25 @@ def sersic(grid: Grid, shape: Ellipse, radius: float, index: float, reach: float
         table[:_CORE] = table[_CORE]
     _draw_profile(image, centre - complex(left, top), shape.direction, shape.axis_ratio, table)
     return Patch(image / image.sum() if subpixels < _COMPACT else image, top, left)
+
+
+def half_light_radius(*parts: tuple[float, float, float]) -> float:
+    """That of several Sérsic profiles together, each given as its share of the light, radius and index."""
+    from scipy import optimize, special
+
+    def excess(r: float) -> float:
+        within = (
+            share * special.gammainc(2 * n, _sersic_b(n) * (r / own) ** (1 / n)) for share, own, n in parts
+        )
+        return sum(within) - 0.5
+
+    radii = [radius for _, radius, _ in parts]
+    return float(optimize.brentq(excess, 0.9 * min(radii), 1.1 * max(radii), rtol=1e-3))
+
+
+def _sersic_b(index: float) -> float:
+    """Ciotti and Bertin (1999)."""
+    return 2 * index - 1 / 3 + 4 / (405 * index) + 46 / (25515 * index**2)
 
 
 @compiled

@@ -28,6 +28,10 @@ class PsfKernel(NamedTuple):
     transfer: Spectrum
     image: Image
     """Of a star at a pixel's centre."""
+    edge: float
+    """The image's typical value on the largest circle within it."""
+    slope: float
+    """The power of the radius by which it falls there."""
 
     @property
     def fwhm(self) -> float:
@@ -38,6 +42,13 @@ class PsfKernel(NamedTuple):
                 share = math.log(2 * inner / row[0]) / math.log(inner / max(outer, 1e-6 * inner))
                 return 2 * math.sqrt(radius**2 + share * (2 * radius + 1))
         return 2.0 * len(row) - 1
+
+    def wings(self, place: complex, pixels: int) -> Image:
+        """The light of a star at column + i row that falls beyond the PSF's image, which is a square."""
+        axis, half = np.arange(pixels, dtype=np.float32), len(self.image) // 2
+        x, y = abs(axis - place.real), abs(axis[:, None] - place.imag)
+        outside = 1 - np.clip(half + 1 - x, 0, 1) * np.clip(half + 1 - y, 0, 1)
+        return self.edge * outside * np.maximum((x**2 + y**2) / half**2, 1) ** (-self.slope / 2)
 
 
 def observed(subpixels: Image, kernels: Sequence[PsfKernel], grid: Grid) -> Image:
@@ -95,7 +106,18 @@ def _on_grid(kernel: Floats, grid: Grid) -> PsfKernel:
     transfer = fft.rfft2(wrapped) * np.outer(summing, summing[: grid.side // 2 + 1]) / step
     pixels = step * np.arange(1 - grid.margin, grid.margin)[:, None]
     overlap = np.clip((step + 1) / 2 - np.abs(offsets - pixels), 0, 1)
-    return PsfKernel(transfer.astype(np.complex64), (overlap @ kernel @ overlap.T).astype(np.float32))
+    image = (overlap @ kernel @ overlap.T).astype(np.float32)
+    return PsfKernel(transfer.astype(np.complex64), image, *_fall_at_edge(image))
+
+
+def _fall_at_edge(image: Image) -> tuple[float, float]:
+    """Medians leave out the spikes. No PSF's far wings fall more slowly than diffraction's r⁻³."""
+    half = len(image) // 2
+    radii = np.hypot(*np.ogrid[-half : half + 1, -half : half + 1])
+    inner, edge = (float(np.median(image[abs(radii - share * half) <= 0.5])) for share in (0.6, 1))
+    if half < 2 or not 0 < edge < inner:
+        return 0.0, 3.0
+    return edge, max(math.log(edge / inner) / math.log(0.6), 3)
 
 
 def _analytic(psf: GaussianPsf | MoffatPsf, fwhm: float, grid: Grid) -> Floats:

@@ -178,7 +178,7 @@ class Spectra:
         return [dust * each - 2.5 * math.log10(flux) for flux, each in pairs]
 
     def star(self, type: float) -> list[float]:
-        """Of a dwarf. From 0 to 8, `type` runs through A0, F5, G2, K0, K5, M0, M2, M4 and M6."""
+        """Of a dwarf, less its i. From 0 to 8, `type` runs through A0, F5, G2, K0, K5, M0, M2, M4 and M6."""
         first, share = _between(type, len(self._stars) - 1)
         return [hot + share * (cool - hot) for hot, cool in zip(*self._stars[first : first + 2], strict=True)]
 

@@ -58,6 +58,9 @@ class Star(BaseLight):
     def truth(self) -> Truth:
         return {"x": self.x, "y": self.y, "radius": 0.0}
 
+    def lenstronomy(self) -> tuple[str, dict[str, Any]]:
+        return "UNLENSED", {"ra_image": [self.x], "dec_image": [self.y]}
+
     def _spikes(self, grid: Grid) -> Any:
         """Each is a subpixel wide, and fades along its length as a Lorentzian."""
         place, core = grid.place(self.centre), np.float32(self.radius / grid.subpixel)

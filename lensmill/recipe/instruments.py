@@ -44,7 +44,10 @@ def _band(written: Any, known: Mapping[str, Any], common: Mapping[str, Any]) -> 
     if known and name not in known and "wavelengths" not in own:
         raise ValueError(f"bands: the preset has no band {name!r}; {suggestion(name, known)}")
     band: dict[str, Any] = {}
-    for layer in (known.get(name, {}), common, own):
+    preset = dict(known.get(name, {}))
+    if {**preset, **common, **own}.get("wavelengths") != preset.get("wavelengths"):
+        preset.pop("filter", None)  # It is the curve of other wavelengths.
+    for layer in (preset, common, own):
         psf, earlier = layer.get("psf"), band.get("psf")
         band |= layer
         if (

@@ -138,7 +138,7 @@ class Negatives(Settings):
     ring: NonNegative = Field(1, description="Weight of a lens galaxy with a star-forming ring.")
     sky: SkyNegatives | None = Field(None, description="Negatives from the whole sky; {} for the defaults.")
     also_in_lenses: bool = Field(
-        True, description="Lenses get contaminants as often, so that these tell nothing."
+        True, description="Lenses get contaminants as often as these matched negatives do."
     )
 
     @model_validator(mode="after")
@@ -256,6 +256,8 @@ class Survey(Settings):
             refuse_changed(self, "population", "", "z_lens", "z_source")
             drawn = ("magnitude", "magnitude_redshift", "sed", "half_light_radius", "radius_unit")
             refuse_changed(self.source, "population", "source.", *drawn, "offset")
+            if self.environment:
+                refuse_changed(self.environment, "population", "environment.", "groups")
             if self.lens_light:
                 refuse_changed(self.lens_light, "population", "lens_light.", *drawn)
         return self

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from lensmill import storage
 from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.plan import Plan, Task
@@ -90,15 +92,21 @@ def _abundance(recipe: SurveyRecipe, truth: str) -> dict[str, float]:
     """The population's pairs on a square degree, times the weighted share of its candidates that passed."""
     from pyarrow import parquet
 
-    weight, candidates = 0.0, 0
+    sums, products, count = np.zeros(2), np.zeros((2, 2)), 0
     with storage.open_file(truth) as file:
         table = parquet.ParquetFile(file)
         columns = ["weight", "attempts"]
         for batch in table.iter_batches(columns=columns) if "weight" in table.schema_arrow.names else ():
-            weights, attempts = batch.drop_null().to_pydict().values()
-            weight, candidates = weight + math.fsum(weights), candidates + sum(attempts)
-    found = lenses_of(recipe).per_square_degree * weight / candidates if candidates else None
-    return {"per_square_degree": float(f"{found:.4g}")} if found else {}
+            rows = np.array(batch.drop_null().columns, float)
+            sums, products, count = sums + rows.sum(axis=1), products + rows @ rows.T, count + rows.shape[1]
+    if not sums[0]:
+        return {}
+    pairs, residual = lenses_of(recipe).per_square_degree, np.array([1, -sums[0] / sums[1]])
+    found = {"per_square_degree": float(f"{pairs * sums[0] / sums[1]:.4g}")}
+    if count > 1:  # The standard error of a ratio of two sums.
+        variance = max(residual @ products @ residual, 0) * count / (count - 1)
+        found["per_square_degree_error"] = float(f"{pairs * math.sqrt(variance) / sums[1]:.2g}")
+    return found
 
 
 def rendering_paths(recipe: Recipe) -> list[str]:

@@ -25,6 +25,10 @@ from lensmill.simulation.scene import Cutout, SurveyConditions
 
 _SIGMAS_PER_DEVIATION = 1.4826
 """For a normal distribution's median absolute deviation."""
+_UNSEEN_EDGE = 0.1
+"""In standard deviations of a pixel."""
+_FULLEST_SKY = 0.8
+"""The share of a well that the sky may fill."""
 _DEEPEST = 100
 """Standard deviations below the sky. A pixel deeper than this holds a mark, such as -99, and no light."""
 
@@ -112,6 +116,7 @@ class Camera:
             if not conditions.background:
                 glow = [10 ** (0.4 * (band.zero_point - conditions.sky[band.name])) for band in survey.bands]
                 sky: Any = _column(glow) * survey.pixel_scale**2 + self._dark
+                self._refuse_saturating(sky)
                 empty: Any = sky / seconds + self._read_variance * factors / seconds**2
                 return Exposure(psfs, seconds, empty, sky, None, conditions)
         except KeyError as band:
@@ -134,9 +139,12 @@ class Camera:
 
     def signal_to_noise(self, arcs: Image, variance: Image, exposure: Exposure) -> float:
         """That of a filter that weights each pixel by arcs / variance, with the noise's correlation."""
+        for mask in (each for each in exposure.conditions.artefacts if each.kind == "mask"):
+            arcs = arcs.copy()
+            arcs[self._planes_of(mask)] *= 1 - mask.footprint(self._grid)
         squared = self.significance(arcs, variance, exposure).sum(axis=(1, 2))
         if self._border:
-            scaled = arcs / np.sqrt(np.maximum(variance, np.finfo(np.float32).tiny))
+            scaled = np.asarray(arcs / np.sqrt(np.maximum(variance, np.finfo(np.float32).tiny)), np.float32)
             spread = (filtered(scaled, self._taps, self._border) ** 2).sum(axis=(1, 2))
             squared = squared * np.divide(squared, spread, out=np.ones_like(squared), where=spread > 0)
         return math.sqrt(squared.sum())
@@ -147,6 +155,16 @@ class Camera:
         if calibration := exposure.conditions.calibration:
             image *= 10 ** (-0.4 * self._by_band(calibration, 0))
         return image if rates is None else image * _column(rates.tolist())
+
+    def add_wings(self, image: Image, star: complex, rates: PerBand, exposure: Exposure) -> None:
+        """Continues the PSF of a star at x + iy beyond its image, where the edge would show."""
+        pixels = self._grid.pixels
+        place = star / self._survey.pixel_scale + (pixels - 1) / 2 * (1 + 1j)
+        for plane, psf, rate, variance in zip(
+            image, exposure.psfs, rates, exposure.variance.flat, strict=True
+        ):
+            if rate * psf.edge > _UNSEEN_EDGE * math.sqrt(variance):
+                plane += rate * psf.wings(place, pixels)
 
     def variance(self, light: Image, exposure: Exposure) -> Image:
         """Of each pixel, before any resampling. A cut-out's own objects count too, where they stand out."""
@@ -182,6 +200,15 @@ class Camera:
         """Whether every pixel's electrons are finite, and few enough to draw."""
         brightest = np.abs(light).max(axis=(1, 2), keepdims=True) + exposure.sky
         return bool((brightest < 1e18 / exposure.seconds).all())
+
+    def _refuse_saturating(self, sky: Image) -> None:
+        detector, shares = self._survey.detector, (sky / self._full_rates).ravel()
+        if detector and detector.saturation and shares.max() > _FULLEST_SKY:
+            raise SettingsError(
+                f"survey.bands: {self._survey.band_names[shares.argmax()]}: the sky alone fills "
+                f"{shares.max():.0%} of full_well; take more exposures that are shorter, or set "
+                "detector.saturation to false"
+            )
 
     def _marred(self, image: Image, exposure: Exposure) -> Image:
         """Adds the sky's error and the artefacts, and saturates."""

@@ -24,20 +24,40 @@ _LEAST_DISPERSION = 40
 
 def draw_surroundings(
     settings: Environment, theta_e: float, slope: float, is_group: bool, planes: Planes, rng: Generator
-) -> tuple[float, complex, list[PowerLaw]]:
-    """For a lens at 0: its main galaxy's Einstein radius, the point to centre on, and the other masses."""
-    masses, own = list[PowerLaw](), theta_e
-    if is_group:
-        share, centre = settings.halo_share.draw(rng), 0.3 * theta_e * rng.random() * draw_direction(rng)
-        own, radius = theta_e * (1 - share) ** (1 / (slope - 1)), theta_e * share ** (1 / (_HALO_SLOPE - 1))
-        masses.append(_ellipsoid(radius, centre, rng, slope=_HALO_SLOPE, role="halo"))
+) -> tuple[float, list[PowerLaw]]:
+    """For a lens at 0: its main galaxy's Einstein radius, and the other masses.
+
+    A group's galaxies and halo together have the Einstein radius `theta_e`.
+    """
+    halo_share = settings.halo_share.draw(rng) if is_group else 0
+    own = theta_e * (1 - halo_share) ** (1 / (slope - 1))
     nearest = _NEAREST / planes.lens.kpc_per_arcsec
     farthest = max(settings.radius / planes.lens.kpc_per_arcsec, 2 * theta_e, nearest)
-    for _ in range(rng.poisson(settings.members if is_group else settings.companions)):
-        place = uniform(nearest, farthest, rng) * draw_direction(rng)
-        masses.append(_ellipsoid(own * 0.07 * 10 ** rng.random(), place, rng, role="companion"))
-    is_off_centre = is_group and len(masses) > 1 and rng.random() < settings.off_centre
-    return own, complex(masses[-1].x, masses[-1].y) if is_off_centre else 0j, masses
+    members = [
+        (own * 0.07 * 10 ** rng.random(), uniform(nearest, farthest, rng) * draw_direction(rng))
+        for _ in range(rng.poisson(settings.members if is_group else settings.companions))
+    ]
+    masses, scale = list[PowerLaw](), 1.0
+    if is_group:
+        scale /= 1 + sum(radius * _mass_within(abs(place) / theta_e) for radius, place in members) / theta_e
+        radius = theta_e * (scale * halo_share) ** (1 / (_HALO_SLOPE - 1))
+        centre = 0.3 * theta_e * rng.random() * draw_direction(rng)
+        masses.append(_ellipsoid(radius, centre, rng, slope=_HALO_SLOPE, role="halo"))
+    masses += [_ellipsoid(scale * radius, place, rng, role="companion") for radius, place in members]
+    return own * scale ** (1 / (slope - 1)), masses
+
+
+def draw_middle(settings: Environment, masses: Sequence[Mass], reach: float, rng: Generator) -> complex:
+    """Where a group's image is centred: at 0, or at times on a member within `reach` arcseconds of it."""
+    places = [place for mass in companions_of(masses) if abs(place := complex(mass.x, mass.y)) < reach]
+    return places[0] if places and rng.random() < settings.off_centre else 0j
+
+
+def _mass_within(distance: float) -> float:
+    """An isothermal sphere's within a unit circle, over that of one in its middle. It is good to 0.02."""
+    return (
+        1 - 0.25 * distance**2 - 0.113 * distance**6 if distance < 1 else 0.5 / distance + 0.137 / distance**5
+    )
 
 
 def _ellipsoid(theta_e: float, place: complex, rng: Generator, **more: object) -> PowerLaw:

@@ -114,6 +114,7 @@ class Foreground:
                 notes["envelope_share"] = share = (
                     survey.environment.envelope.draw(own) if survey.environment else 0
                 )
+                notes["lens_radius"] = galaxy.radius
                 stars = Stars(notes.get("lens_type", 0), notes.get("lens_dust", 0))
                 yield from self._galaxies.with_envelope(galaxy, share, stars, scene.z_lens, own)
             else:

@@ -12,7 +12,8 @@ from lensmill.physics import scaling
 from lensmill.physics.abundances import Counted, Family, GalaxyCounts, galaxy_counts, typical_stars
 from lensmill.physics.cosmology import Cosmology, Plane
 from lensmill.physics.lights import Clumpy, Light, Ring, Role, Sersic, Spiral
-from lensmill.physics.spectra import REST_V, Spectra, Stars, spectra_for
+from lensmill.physics.profiles import half_light_radius
+from lensmill.physics.spectra import REST_V, STARBURST, Spectra, Stars, spectra_for
 from lensmill.physics.stars import Star
 from lensmill.recipe.survey import Survey
 from lensmill.seeds import below, normal, uniform
@@ -21,6 +22,7 @@ Magnitudes = dict[str, float]
 _HALOED = 19
 """A fainter star's halo is lost in the noise, and is not drawn."""
 _SPIKED = 16.5
+_OUTER_INDEX = 1.5
 
 
 class Galaxies:
@@ -42,7 +44,7 @@ class Galaxies:
     @cached_property
     def counts(self) -> GalaxyCounts:
         """In the reference band."""
-        return galaxy_counts(self.spectra, self._reference, self._cosmology)
+        return galaxy_counts(self.spectra, self._reference)
 
     def stars(self, family: Family, z: float, rng: Generator) -> Stars:
         """A spectrum from a family's spread. Some early types are young, and some late ones dusty."""
@@ -57,7 +59,7 @@ class Galaxies:
                 typical.type * (1 + self._scatter * (tail - 1)), typical.dust + self._scatter * 0.05 * dust
             )
         return Stars(
-            max(typical.type + self._scatter * 0.7 * age, 0.5),
+            min(max(typical.type + self._scatter * 0.7 * age, 0.5), STARBURST),
             typical.dust + self._scatter * (0.03 * dust + 0.07 * (tail - 1)),
         )
 
@@ -97,7 +99,10 @@ class Galaxies:
     def with_envelope(
         self, galaxy: Sersic, share: float, stars: Stars, z: float, rng: Generator
     ) -> list[Light]:
-        """An early type as a redder core and a bluer outer part, of which `share` is a wide envelope."""
+        """An early type as a redder core and a bluer outer part, of which `share` is a wide envelope.
+
+        Together they keep its half-light radius.
+        """
         if not (share or self._gradient):
             return [galaxy]
         youth = -self._gradient * math.log1p(-rng.random())
@@ -106,16 +111,11 @@ class Galaxies:
             self.magnitudes(0, each, z) for each in (stars, stars._replace(type=stars.type + youth))
         )
         magnitudes = {band: m + younger[band] - own[band] for band, m in galaxy.magnitudes.items()}
+        core, wide = 1 - outer, 2 + 3 * share
+        unit = galaxy.radius / half_light_radius((1 - outer, core, galaxy.index), (outer, wide, _OUTER_INDEX))
         return [
-            replace(
-                galaxy, radius=galaxy.radius * (1 - outer), magnitudes=dimmed(galaxy.magnitudes, 1 - outer)
-            ),
-            replace(
-                galaxy,
-                radius=galaxy.radius * (2 + 3 * share),
-                index=1.5,
-                magnitudes=dimmed(magnitudes, outer),
-            ),
+            replace(galaxy, radius=unit * core, magnitudes=dimmed(galaxy.magnitudes, 1 - outer)),
+            replace(galaxy, radius=unit * wide, index=_OUTER_INDEX, magnitudes=dimmed(magnitudes, outer)),
         ]
 
     def plain(self, galaxy: Counted, place: complex, role: Role, rng: Generator, youth: float = 0) -> Sersic:
@@ -190,20 +190,25 @@ class Galaxies:
         return self.disk("spiral" if shape < 0.8 else "edge_on", galaxy, place, role, rng)
 
     def star(self, magnitude: float, place: complex, role: Role, rng: Generator) -> Star:
-        """Bright stars are mostly G and K dwarfs; faint ones are M dwarfs, or the halo's F stars."""
-        is_cool = rng.random() < min(max((magnitude - 15) / 8, 0.1), 0.7)
-        type = 6 + 0.9 * normal(rng) if is_cool else 0.8 + 1.8 * abs(normal(rng))
-        return self.point(self.coloured(magnitude, self.spectra.star(type)), magnitude, place, role, rng)
+        """Bright stars are mostly G and K dwarfs; faint ones are M dwarfs, or the halo's F stars.
 
-    def point(
-        self, magnitudes: Magnitudes, magnitude: float, place: complex, role: Role, rng: Generator
-    ) -> Star:
-        """A point source, with the detector's halo and spikes if it is bright."""
-        star, angle = Star(x=place.real, y=place.imag, role=role, magnitudes=magnitudes), 360 * rng.random()
-        if not (detector := self._survey.detector) or magnitude > _HALOED:
+        The `magnitude` of one in the field is in i, as their counts are; another's is in the reference band.
+        """
+        is_cool = rng.random() < min(max((magnitude - 15) / 8, 0.1), 0.7)
+        colours = self.spectra.star(6 + 0.9 * normal(rng) if is_cool else 0.8 + 1.8 * abs(normal(rng)))
+        shift = colours[self._reference] if role == "field" else 0
+        return self.point(self.coloured(magnitude + shift, colours), place, role)
+
+    def point(self, magnitudes: Magnitudes, place: complex, role: Role) -> Star:
+        """A point source, with the detector's halo and spikes if it is bright. Spikes follow the struts."""
+        star, brightest = (
+            Star(x=place.real, y=place.imag, role=role, magnitudes=magnitudes),
+            min(magnitudes.values()),
+        )
+        if not (detector := self._survey.detector) or brightest > _HALOED:
             return star
-        spikes = detector.spikes if magnitude < _SPIKED else 0
-        return replace(star, halo=detector.halo, radius=detector.halo_radius, spikes=spikes, angle=angle)
+        spikes = detector.spikes if brightest < _SPIKED else 0
+        return replace(star, halo=detector.halo, radius=detector.halo_radius, spikes=spikes)
 
     def _common(
         self, galaxy: Counted, stars: Stars, place: complex, role: Role, rng: Generator

@@ -15,8 +15,9 @@ from lensmill.physics.cosmology import (
     Planes,
     checked_cosmology,
 )
-from lensmill.physics.lights import FramedStamp, Light, Ring, Spiral
+from lensmill.physics.lights import FramedStamp, Light
 from lensmill.physics.masses import Mass
+from lensmill.physics.stars import Star
 from lensmill.records.slots import Truth
 
 OF_THE_ARCS = (
@@ -33,6 +34,12 @@ OF_THE_ARCS = (
 """The starts of the truth's columns that say nothing of a negative."""
 _LENS_COLUMNS = {"radius": "lens_radius"} | {
     name: f"light_{name}" for name in ("x", "y", "axis_ratio", "angle")
+}
+_LENSTRONOMY_ARGUMENTS = {
+    "lens": "kwargs_lens",
+    "source_light": "kwargs_source_mag",
+    "lens_light": "kwargs_lens_light_mag",
+    "point_source": "kwargs_ps_mag",
 }
 
 
@@ -171,22 +178,32 @@ class Scene:
         """A survey's scene in one band, by default the reference band, as lenstronomy's two dictionaries.
 
         The first holds the model lists, as its `SimAPI` takes them. The second holds `kwargs_lens`, and
-        `kwargs_source_mag` and `kwargs_lens_light_mag` for its `magnitude2amplitude`.
+        `kwargs_source_mag` and `kwargs_lens_light_mag` for its `magnitude2amplitude`. Stars become its
+        point sources, without their halos, and then there is `kwargs_ps_mag` too.
         """
         if not isinstance(self.conditions, SurveyConditions):
             raise SettingsError("only a survey's scene has the magnitudes and sizes that lenstronomy needs")
         lit = (band for light in (*self._shining_sources, *self.lights) for band in light.magnitudes)
         band = band or self.reference_band or next(lit, "")
         parts = {"lens": [model for mass in self.masses for model in mass.lenstronomy(self.planes)]}
-        for role, lights in (("source_light", self._shining_sources), ("lens_light", self.lights)):
-            if missing := [light for light in lights if band not in light.magnitudes]:
-                raise SettingsError(f"band: there is no {band!r}, only {', '.join(missing[0].magnitudes)}")
+        if missing := [
+            each for each in (*self._shining_sources, *self.lights) if band not in each.magnitudes
+        ]:
+            raise SettingsError(f"band: there is no {band!r}, only {', '.join(missing[0].magnitudes)}")
+        if any(isinstance(source, Star) for source in self.sources):
+            raise SettingsError("a lensed Star has no model in lenstronomy; give the source a radius")
+        galaxies = [light for light in self.lights if not isinstance(light, Star)]
+        for role, lights in (("source_light", self._shining_sources), ("lens_light", galaxies)):
             models = ((*light.lenstronomy(), light.magnitudes[band]) for light in lights)
             parts[role] = [(name, {**values, "magnitude": magnitude}) for name, values, magnitude in models]
+        for star in (light for light in self.lights if isinstance(light, Star)):
+            name, values = star.lenstronomy()
+            parts.setdefault("point_source", []).append(
+                (name, {**values, "magnitude": [star.magnitudes[band]]})
+            )
         lists = {f"{role}_model_list": [name for name, _ in models] for role, models in parts.items()}
-        names = ("kwargs_lens", "kwargs_source_mag", "kwargs_lens_light_mag")
         return lists, {
-            name: [each for _, each in models] for name, models in zip(names, parts.values(), strict=True)
+            _LENSTRONOMY_ARGUMENTS[role]: [each for _, each in models] for role, models in parts.items()
         }
 
     @property
@@ -205,12 +222,10 @@ class Scene:
         return row | _total_magnitudes("source", sources)
 
     def _lens_columns(self) -> Truth:
-        """With a disk or a ring, the Sérsic profile is the bulge, and the galaxy's whole size is a note."""
+        """Of several parts, the first Sérsic profile is the bulge, and the whole galaxy's size is a note."""
         if not (parts := [light for light in self.lights if light.role == "lens"]):
             return {}
-        names = _LENS_COLUMNS | (
-            {"radius": "bulge_radius"} if any(isinstance(part, Spiral | Ring) for part in parts) else {}
-        )
+        names = _LENS_COLUMNS | ({"radius": "bulge_radius"} if len(parts) > 1 else {})
         row = {
             names.get(name, name): value for name, value in _joined(part.truth() for part in parts).items()
         }

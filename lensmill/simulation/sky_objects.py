@@ -90,7 +90,7 @@ class SkyObjects:
         if kind == "quasar":
             notes["central_z"] = z = 0.3 + 3.7 * rng.beta(2, 3.5)
             magnitudes = galaxies.coloured(magnitude, galaxies.spectra.quasar(0.02 + 0.04 * normal(rng), z))
-            return [galaxies.point(magnitudes, magnitude, place, "central", rng)]
+            return [galaxies.point(magnitudes, place, "central")]
         is_red = rng.random() < _RED_SHARES.get(kind, 0)
         # Wide rings and arms belong to luminous galaxies, which are far away for their magnitude.
         excess = uniform(0, 1.6, rng) if kind in ("spiral", "ring") else 0

@@ -25,7 +25,7 @@ from lensmill.recipe.schema import SersicSet, SurveyRecipe
 from lensmill.recipe.survey import LABEL_BLOCK
 from lensmill.records.slots import Truth
 from lensmill.seeds import below, draw_direction
-from lensmill.simulation.environments import caustics_of, draw_surroundings
+from lensmill.simulation.environments import caustics_of, draw_middle, draw_surroundings
 from lensmill.simulation.foreground import Foreground
 from lensmill.simulation.galaxy_types import Galaxies
 from lensmill.simulation.pools import ParentSampler
@@ -215,14 +215,16 @@ class SurveyPopulation(Population):
         is_map, is_group = isinstance(mass, ConvergenceMap), rng.random() < settings.groups
         theta_e = getattr(mass, "effective_einstein_radius" if is_map else "theta_e")
         notes["in_group"] = is_group = (pair.is_group if pair else is_group) and bool(theta_e)
-        own, middle, others = draw_surroundings(
+        own, others = draw_surroundings(
             settings, theta_e or _LEAST_RADIUS, getattr(mass, "slope", 2), is_group, planes, rng
         )
         if is_group:
             notes["drawn_einstein_radius"], mass = theta_e, _with_radius(mass, own)
             if "velocity_dispersion" in notes:
                 notes["velocity_dispersion"] *= math.sqrt(own / theta_e)
-        centre = mass.shape(planes).centre - (0 if is_map else middle)
+        centre = mass.shape(planes).centre
+        if is_group and not is_map:
+            centre -= draw_middle(settings, others, 0.4 * self._survey.pixels * self._survey.pixel_scale, rng)
         moved = [replace(each, x=each.x + centre.real, y=each.y + centre.imag) for each in others]
         return mass if is_map else _changed(mass, x=centre.real, y=centre.imag), moved
 

@@ -16,6 +16,7 @@ from lensmill.physics.grid import Grid
 from lensmill.physics.lights import FramedStamp, Light
 from lensmill.physics.photometry import PerBand, Photometry
 from lensmill.physics.ray_tracing import count_images, trace, trace_finely
+from lensmill.physics.stars import Star
 from lensmill.recipe.schema import SurveyRecipe
 from lensmill.recipe.sky import Stretch
 from lensmill.records.slots import Truth
@@ -164,7 +165,10 @@ class SurveyRenderer:
         planes = np.zeros((len(exposure.psfs), self.grid.side, self.grid.side), np.float32)
         for light in scene.lights:
             light.draw(self.grid).add_to(planes, self._photometry.rates(light.magnitudes))
-        return self.camera.blurred(planes, exposure)
+        image = self.camera.blurred(planes, exposure)
+        for star in (light for light in scene.lights if self._survey.detector and isinstance(light, Star)):
+            self.camera.add_wings(image, star.centre, self._photometry.rates(star.magnitudes), exposure)
+        return image
 
     def is_countable(self, light: Image, arc_light: Image, exposure: Exposure) -> bool:
         """Whether the electrons of every pixel are finite, and few enough to draw."""
