@@ -30,11 +30,11 @@ survey:
     share: 0.58
     alone: 18                            # what a lens galaxy has besides, with or without arcs
     neighbours: 1
-    spiral: 1
+    spiral: 0
     ring: 0
     sky:
       share: 0.94
-      magnitude: {normal: [20, 1.4], min: 16.5, max: 22.5}
+      magnitude: {normal: [19.7, 1.4], min: 16, max: 22.5}
       disk_radius: {log_uniform: [1, 2.2]}
       elliptical: 2
       spiral: 4
@@ -45,5 +45,5 @@ survey:
 selection:
   max_lens_magnitude: 21.3
   min_flux_magnification: 3
-  min_signal_to_noise: 30
-  min_contrast: 0.25
+  min_signal_to_noise: 38
+  min_contrast: 0.35

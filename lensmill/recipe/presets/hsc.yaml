@@ -29,11 +29,11 @@ survey:
     share: 0.58
     alone: 18                            # what a lens galaxy has besides, with or without arcs
     neighbours: 1
-    spiral: 1
+    spiral: 0
     ring: 0
     sky:
       share: 0.94
-      magnitude: {normal: [20.5, 1.4], min: 17, max: 23}
+      magnitude: {normal: [20, 1.4], min: 16, max: 23}
       disk_radius: {log_uniform: [0.9, 2.2]}
       elliptical: 2
       spiral: 4

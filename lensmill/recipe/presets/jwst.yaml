@@ -28,11 +28,11 @@ survey:
     share: 0.58
     alone: 18                            # what a lens galaxy has besides, with or without arcs
     neighbours: 1
-    spiral: 1
+    spiral: 0
     ring: 0
     sky:
       share: 0.94
-      magnitude: {normal: [21.2, 1.4], min: 17.7, max: 23.7}
+      magnitude: {normal: [20.3, 1.4], min: 16, max: 23.7}
       disk_radius: {log_uniform: [0.5, 1.8]}
       elliptical: 2
       spiral: 4

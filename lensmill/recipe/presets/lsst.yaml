@@ -30,11 +30,11 @@ survey:
     share: 0.58
     alone: 18                            # what a lens galaxy has besides, with or without arcs
     neighbours: 1
-    spiral: 1
+    spiral: 0
     ring: 0
     sky:
       share: 0.94
-      magnitude: {normal: [20.7, 1.4], min: 17.2, max: 23.2}
+      magnitude: {normal: [20.1, 1.4], min: 16, max: 23.2}
       disk_radius: {log_uniform: [1, 2.4]}
       elliptical: 2
       spiral: 4
