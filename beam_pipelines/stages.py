@@ -14,6 +14,7 @@ from beam_pipelines.flags import stages as declared
 from beam_pipelines.flags import vae
 from beam_pipelines.flags.censai import StageFlags
 from beam_pipelines.lenses import make_lenses
+from beam_pipelines.terminal import say
 from lensmill import stages, storage
 from lensmill.datasets.manifest import MANIFEST, Manifest
 from lensmill.datasets.output import Destination
@@ -25,6 +26,7 @@ from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sampler
 from lensmill.inputs.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings
 from lensmill.recipe.idealised import Cuts
 from lensmill.records.layout import LayoutFinder
+from lensmill.text import one_line
 from transforms import (
     AugmentGalaxies,
     AugmentKappa,
@@ -33,6 +35,7 @@ from transforms import (
     DecodeKappa,
     DrawGalaxies,
     FilterLenses,
+    ReadCutouts,
     ReadDataset,
     ReadKappaMaps,
     ShuffleSplit,
@@ -41,6 +44,7 @@ from transforms import (
 
 __all__ = [
     "augment_galaxies",
+    "cutouts",
     "decode_galaxies",
     "decode_kappa",
     "deflections",
@@ -58,6 +62,17 @@ def draw_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     folder = flags.output_dir
     draw = DrawGalaxies(**flags.values_for(stages.DrawGalaxiesSettings), resume=folder, keep_rejections=True)
     return pipeline | f"Draw to {folder}" >> (draw | _write(flags, folder, draw.plan))
+
+
+def cutouts(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """Real cut-outs or mosaics ─▶ a recipe's bands, pixels and units ─▶ shards."""
+    flags = declared.Cutouts.from_keywords(keywords)
+    folder, settings = flags.output_dir, flags.values_for(stages.ReadCutoutsSettings)
+    read = ReadCutouts(**settings, like=flags.like, resume=folder, keep_rejections=True)
+    for remark in read.remarks():
+        say(one_line(remark))
+    write = WriteDataset(folder, plan=read.plan, **flags.values_for(stages.WriteDatasetSettings))
+    return pipeline | f"Pack to {folder}" >> (read | write)
 
 
 def augment_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:

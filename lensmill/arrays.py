@@ -22,6 +22,13 @@ def read_only(array: ArrayLike) -> Image:
     return image
 
 
+def squared(images: Image) -> Image:
+    """Images in the last two axes, with zeros on both sides of the shorter until they are square."""
+    lacking = [max(images.shape[-2:]) - side for side in images.shape[-2:]]
+    widths = [(0, 0)] * (images.ndim - 2) + [(each // 2, each - each // 2) for each in lacking]
+    return np.pad(images, widths) if any(lacking) else images
+
+
 @lru_cache(maxsize=64)
 def as_float32(value: float) -> float:
     """The shortest decimal that is the same float32 as `value`, so that 7.68 stays 7.68."""

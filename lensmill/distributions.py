@@ -34,8 +34,11 @@ class Distribution(Settings):
 
     def draw(self, rng: "Generator") -> float:
         """One value. Every distribution uses one random number, so changing one moves no other draw."""
+        return self.quantile(rng.random())
+
+    def quantile(self, u: float) -> float:
+        """The value that a uniform random number `u` draws. At 0.5 it is the median."""
         low, high = self.bounds
-        u = rng.random()
         if self.uniform or low == high:
             return low + u * (high - low)
         if self.log_uniform:

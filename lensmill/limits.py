@@ -15,5 +15,7 @@ MAX_RECIPE_BYTES = 2**20
 MAX_RECIPE_DEPTH = 32
 MAX_RECIPE_VALUES = 20_000
 MAX_VALUE_LENGTH = 2000
+MAX_CATALOGUE_BYTES = 2**31
+"""Of a table that is read whole. Of Parquet, only the columns in use are read."""
 MAX_LIST_BYTES = 16 * 2**20
 MAX_MANIFEST_BYTES = 256 * 2**20

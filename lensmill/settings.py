@@ -57,7 +57,7 @@ class Settings(BaseModel):
             for key, value in values.items():
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key {key!r}; {suggestion(str(key), cls.model_fields)}")
-                if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                if isinstance(value, bool) and cls.model_fields[key].annotation not in (bool, bool | None):
                     raise ValueError(f"{key} cannot be {str(value).lower()}")
         return values
 
@@ -94,7 +94,7 @@ def _explain(problem: ErrorDetails, prefix: str) -> str:
     for before, part in zip((None, *problem["loc"]), problem["loc"], strict=False):
         if isinstance(part, int):
             place += f"[{part}]"
-        elif not _is_kind(before, place):
+        elif not (_is_kind(before, place) or part in ("<one>", "<each>")):
             place += f".{part}" if place else f"{prefix}{part}"
     context = problem.get("ctx", {})
     match problem["type"]:
@@ -117,7 +117,8 @@ def _explain(problem: ErrorDetails, prefix: str) -> str:
 
 def _is_kind(before: str | int | None, place: str) -> bool:
     """After the place of a value that may be of several kinds, pydantic puts the `kind` like a key."""
-    return before == "psf" or (isinstance(before, int) and place.rpartition("[")[0] in ("galaxies", "kappa"))
+    is_psf = before == "psf" and ".hosts." not in f".{place}"
+    return is_psf or (isinstance(before, int) and place.rpartition("[")[0] in ("galaxies", "kappa"))
 
 
 def _resolve(path: Any, info: ValidationInfo) -> Any:

@@ -22,6 +22,7 @@ from lensmill.simulation.idealised_renderer import IdealisedRenderer
 from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.pools import FixedParents, ParentStore
 from lensmill.simulation.preparation import TemporaryPools
+from lensmill.simulation.remarks import warn_of
 from lensmill.simulation.scene import Scene
 from lensmill.simulation.streams import Streams
 from lensmill.simulation.survey_renderer import SurveyRenderer
@@ -87,6 +88,8 @@ class Simulator:
 
     @cached_property
     def _candidates(self) -> Candidates:
+        if isinstance(self._parents, TemporaryPools):  # In a job, the command has said them.
+            warn_of(self._recipe)
         return Candidates.of(self._recipe, self.split, self._parents.samplers(self.split))
 
     @cached_property
@@ -117,7 +120,9 @@ def varying_features(simulator: Simulator) -> set[str]:
     sides: dict[str, set[int | None]] = {"source": set(), "kappa": set()}
     for each in parent_sets(recipe) if pools and isinstance(recipe, LensRecipe) else ():
         side = pools[each.name].shape[0]
-        sides["source" if each.role == "galaxies" else "kappa"].add(side and side - 2 * each.settings.crop)
+        sides["source" if each.role == "galaxies" else "kappa"].add(
+            side and side - 2 * getattr(each.settings, "crop", 0)
+        )
     return {name for name, found in sides.items() if len(found) > 1 or None in found}
 
 

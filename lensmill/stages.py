@@ -2,8 +2,10 @@
 
 from pydantic import Field
 
+from lensmill.array_files.settings import ByBand, Oversampling, SkyImages
 from lensmill.datasets.splits import Splits
 from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation
+from lensmill.inputs.images.settings import LabelledObjects
 from lensmill.inputs.kappa.settings import KappaAugmentation, KappaFov, MapFiles, Redshifts
 from lensmill.physics.convention import Convention
 from lensmill.recipe.idealised import Selection
@@ -40,6 +42,43 @@ class ReadKappaMapsSettings(Sharded, MapFiles):
     count: Count | None = Field(
         None, description="How many records, taking the maps in turn; each once if unset."
     )
+
+
+class CutoutFiles(SkyImages):
+    """Real objects to pack."""
+
+    catalogue: Location | None = Field(
+        None,
+        description="The objects' ids, positions and labels: CSV, Parquet, or any table that Astropy reads.",
+    )
+    id_column: str | None = Field(None, description="The column of ids; one with a usual name if unset.")
+    ra_column: str | None = Field(None, description="The column of right ascensions; likewise.")
+    dec_column: str | None = Field(None, description="The column of declinations; likewise.")
+    label_column: str | None = Field(None, description="The column of labels; likewise.")
+    psf_path: ByBand[Location] | None = Field(None, description="The PSFs' files, if not the images' own.")
+    psf_key: ByBand[str] | None = Field(None, description="The array or extension of the PSFs.")
+    psf_oversampling: Oversampling = 1
+    psf_effective: bool = Field(False, description="An oversampled PSF holds the pixel's blur already.")
+    skip_bad: bool = Field(False, description="Count and leave out objects whose files are missing or bad.")
+
+    def objects(self) -> LabelledObjects:
+        """The same in the form that hosts have."""
+        psf = {"path": self.psf_path, "key": self.psf_key, "oversampling": self.psf_oversampling}
+        return LabelledObjects.parse(
+            {
+                "image": self.values_for(SkyImages),
+                "psf": psf | {"effective": self.psf_effective or None}
+                if self.psf_path or self.psf_key
+                else None,
+                "catalogue": self.catalogue,
+                "skip_bad": self.skip_bad,
+                **{role: getattr(self, f"{role}_column") for role in ("id", "ra", "dec", "label")},
+            }
+        )
+
+
+class ReadCutoutsSettings(CutoutFiles):
+    examples_per_shard: ShardSize = 1000
 
 
 class AugmentKappaSettings(Seeded, Redshifts, KappaAugmentation):

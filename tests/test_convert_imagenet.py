@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+from lensmill.array_files.pictures import read_encoded
 from lensmill.converters.imagenet import ImagenetConverter
-from lensmill.converters.images import read_encoded
 from lensmill.converters.settings import ImagenetSettings
 from lensmill.errors import InputError
 from tests.samples import class_folders, examples, parsed, picture

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from PIL import ExifTags, Image, ImageOps
 
-from lensmill.converters.images import read_encoded
+from lensmill.array_files.pictures import read_encoded
 from tests.samples import HEADER, dataset_class, examples
 
 RAMP = np.linspace(0, 1, 24 * 40).reshape(24, 40)

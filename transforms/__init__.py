@@ -10,6 +10,7 @@ from transforms.convert import (
     ConvertNpz,
     ConvertPyramid,
 )
+from transforms.cutouts import ReadCutouts
 from transforms.decode import DecodeGalaxies, DecodeKappa
 from transforms.lenses import FilterLenses, LensPairs, SimulateLenses
 from transforms.parents import AugmentGalaxies, AugmentKappa, ComputeDeflections, DrawGalaxies, ReadKappaMaps
@@ -36,6 +37,7 @@ __all__ = [
     "LensPairs",
     "ParseRecords",
     "PreparePools",
+    "ReadCutouts",
     "ReadDataset",
     "ReadKappaMaps",
     "ReadRecordBatches",

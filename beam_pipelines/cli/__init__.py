@@ -25,6 +25,7 @@ COMMANDS = {
     "run": Command("make a training set of lenses from a recipe", "main.Run", "run.run"),
     "init": Command("write a commented recipe to start from", "main.Init", "look.init"),
     "schema": Command("print the recipes' JSON Schema, for editors", "main.Schema", "look.schema"),
+    "cutouts": Command("pack real objects as a recipe's records", "stages.Cutouts", "pipelines.cutouts"),
     "inspect": Command("print what any TFRecords hold", "main.Inspect", "look.inspect"),
     "report": Command("write an HTML page about a dataset", "main.Report", "look.report"),
     "verify": Command("check a dataset, or a folder of splits, for damage", "main.Verify", "look.verify"),

@@ -63,13 +63,13 @@ def _values(feature: FeatureSummary, sampled: int) -> str:
 
 
 def report(flags: Report) -> None:
-    """Writes the HTML page, and prints its warnings."""
+    """Writes the HTML page, and prints what it found."""
     from lensmill.report.page import write_report
 
     folder = flags.path if storage.list_folder(flags.path) else storage.absolute(".")
     output = flags.output or storage.join(folder, "report.html")
-    for warning in write_report(flags.path, output, flags.sample):
-        say(f"Warning: {one_line(warning)}")
+    for finding in write_report(flags.path, output, flags.sample, flags.against):
+        say(one_line(finding))
     say(f"Report: {output}")
 
 

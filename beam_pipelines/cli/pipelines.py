@@ -72,6 +72,7 @@ def _summarise(folder: str, manifest: Manifest) -> None:
             say(f"  {count:>9,}  {reason.replace('_', ' ')}")
 
 
+cutouts = partial(_stage, stages.cutouts)
 draw_galaxies = partial(_stage, stages.draw_galaxies)
 augment_galaxies = partial(_stage, stages.augment_galaxies)
 prepare_kappa = partial(_stage, stages.prepare_kappa)

@@ -23,7 +23,8 @@ from lensmill.runs.preview import PREVIEW, refuse_foreign_preview, write_preview
 from lensmill.simulation.parents import ParentSet, parent_sets
 from lensmill.simulation.pools import POOLS
 from lensmill.simulation.preparation import Pools
-from lensmill.text import size_text
+from lensmill.simulation.remarks import remarks_on
+from lensmill.text import one_line, size_text
 from transforms import SimulateLenses
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ def simulate(flags: "Simulate", engine: Engine) -> None:
 def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: bool = True) -> None:
     """Prepares the pools, renders and writes the lenses, and draws the preview."""
     folder, sets = flags.output_dir, parent_sets(recipe)
-    paths = [*(getattr(each.settings, "path", "") for each in sets), *rendering_paths(recipe)]
-    engine.check_paths(folder, filter(None, paths))
+    paths = [*(path for each in sets for path in each.paths), *rendering_paths(recipe)]
+    engine.check_paths(folder, paths)
     pools, preview = Pools.of(storage.join(folder, POOLS), sets), storage.join(folder, PREVIEW)
     output = Output.at(folder, SimulateLenses(pools.root, recipe).plan)
     first_split = next(iter(output.folders.values()))
@@ -59,6 +60,8 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
     check(output, overwrite=flags.overwrite)
     pools.check(flags.overwrite)
     if flags.overwrite or not output.is_complete():
+        for remark in remarks_on(recipe, sets):
+            say(one_line(remark))
         try_recipe(recipe, sets)
     if flags.dry_run:
         return _say_estimate(recipe, sets, output)

@@ -58,6 +58,9 @@ class Report(_Looking):
     """Writes one HTML page: a gallery, the bias of the cuts, the splits side by side, and the recipe."""
 
     output: Location | None = Field(None, description="The page; DIR/report.html if unset.")
+    against: Location | None = Field(
+        None, description="Real objects, as `lensmill cutouts` packed them, to compare the images with."
+    )
     sample: Count = Field(400, description="Records of each split to read.")
 
 

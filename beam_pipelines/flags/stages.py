@@ -4,15 +4,26 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from beam_pipelines.flags import Called
+from beam_pipelines.flags import Called, JobFlags
 from beam_pipelines.flags.censai import OutputFlags, StageFlags
 from beam_pipelines.flags.main import LensFlags
+from lensmill.array_files.settings import ByBand
+from lensmill.errors import SettingsError
 from lensmill.inputs.galaxies.settings import GalaxyAugmentation
 from lensmill.inputs.kappa.settings import KappaFov, KappaGeometry, MapFiles, Redshifts
 from lensmill.physics.convention import Convention
 from lensmill.recipe.idealised import Cuts, Optics
-from lensmill.settings import Compression, Count, Location, NonNegative, Pixels, Positive, ShardSize
-from lensmill.stages import DrawGalaxiesSettings
+from lensmill.settings import (
+    Compression,
+    Count,
+    Location,
+    NonNegative,
+    Pixels,
+    Positional,
+    Positive,
+    ShardSize,
+)
+from lensmill.stages import DrawGalaxiesSettings, ReadCutoutsSettings
 
 Weights = Annotated[list[NonNegative] | None, Field(description="Each dataset's share; equal if unset.")]
 
@@ -22,6 +33,34 @@ class DrawGalaxies(OutputFlags, DrawGalaxiesSettings):
 
     path: Annotated[Location, Called(("cosmos_dir",))] = Field(description="The catalogue's folder or file.")
     compression_type: Compression = "NONE"
+
+
+class Cutouts(JobFlags, ReadCutoutsSettings):
+    """Packs real cut-outs, or cuts them from mosaics, with a recipe's bands, size, units and stretch.
+
+    In a path or a key, {band} stands for each band's name. In a path, {COLUMN} stands for an object's cell.
+    """
+
+    path: Annotated[ByBand[Location], Positional("PATH")] = Field(
+        description="A file, a folder, or a glob in quotes: of cut-outs, stacks of them, or mosaics."
+    )
+    like: Any = Field(description="A recipe, or a dataset that one made.")
+    output_dir: Location = Field(description="The folder to write.")
+    path_for_each_band: bool = Field(False, description="PATH is several paths, in the order of the bands.")
+    compression_type: Compression = "GZIP"
+
+    @classmethod
+    def completed(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A flag that is given one value has it for all bands."""
+        values = {
+            key: each[0] if isinstance(each, list) and len(each) == 1 else each
+            for key, each in values.items()
+        }
+        if isinstance(values.get("path"), list) and not values.get("path_for_each_band"):
+            raise SettingsError(
+                "PATH is several paths; put a glob in quotes, or add --path_for_each_band for one a band"
+            )
+        return values
 
 
 class AugmentGalaxies(OutputFlags, GalaxyAugmentation):

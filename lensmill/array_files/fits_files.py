@@ -4,7 +4,7 @@ import contextlib
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count, islice, takewhile
 from typing import IO, Any
 
@@ -82,6 +82,26 @@ class FitsFile:
             if size and not self._stream.read(1):
                 raise EOFError(f"a header promises {promised:,} bytes of data, and the file ends first")
         return hdus
+
+
+class Cards(Mapping[str, Any]):
+    """Some of Astropy's headers as one, parsed on demand. The first to have a card counts."""
+
+    def __init__(self, *headers: Any) -> None:
+        self._headers = headers
+
+    def __getitem__(self, key: str) -> Any:
+        for header in self._headers:
+            if key in header:
+                header.cards[key].verify("silentfix+ignore")  # A value that cannot be parsed becomes text.
+                return header[key]
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(key for header in self._headers for key in header))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
 
 
 class _Stream(io.RawIOBase):

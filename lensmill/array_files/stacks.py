@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.array_files.fits_files import FITS_MAGIC, FitsFile
+from lensmill.array_files.fits_files import FITS_MAGIC, Cards, FitsFile
 from lensmill.damage import as_damage, damage, not_a
 from lensmill.errors import InputError, LensmillError
 from lensmill.limits import MAX_ARRAY_BYTES, MAX_COUNT, MAX_HEADER_BYTES, MAX_PARENTS, MAX_PIXELS
@@ -25,6 +25,8 @@ from lensmill.settings import suggestion
 from lensmill.storage.streams import inflated, read_up_to, starts_with
 
 STACK_FILE = r".*\.(fits?|fts|npy|npz|h5|hdf5|hdf)(\.gz|\.fz)?"
+_MOST_OBLONG = 4
+"""A narrower array is a table, or a stack with its count last."""
 _NPY = b"\x93NUMPY"
 _DAMAGE = (OSError, EOFError, ValueError, TypeError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -35,7 +37,7 @@ class Stack:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    read: Callable[[slice], NDArray[Any]]
+    read: Callable[[Any], NDArray[Any]]
     """Reads a slice of the first axis."""
     header: Mapping[str, Any] = field(default_factory=dict)
     format: str = "npy"
@@ -51,58 +53,76 @@ class Stack:
         """How many images there are."""
         return 1 if len(self.sides) == 2 else self.sides[0]
 
-    def rows(self, rows: slice) -> NDArray[Any]:
-        """`read`, whose errors name the rows."""
-        length = len(range(*rows.indices(self.shape[0]))) if self.shape else 1
-        size = length * math.prod(self.shape[1:]) * self.dtype.itemsize
+    def rows(self, rows: slice, plane: int | None = None) -> NDArray[Any]:
+        """`read`, whose errors name the rows. Of a FITS cube, it can read the rows of one `plane`."""
+        shape = self.shape if plane is None else self.shape[1:]
+        length = len(range(*rows.indices(shape[0]))) if shape else 1
+        size = length * math.prod(shape[1:]) * self.dtype.itemsize
         _require_readable(size, f"a part of an array of the shape {list(self.shape)}")
         with as_damage(f"rows {rows.start} to {rows.stop - 1}: "):
-            return self.read(rows)
+            return self.read(rows if plane is None else (plane, rows))
 
     def images(self, rows: range) -> NDArray[np.float32]:
-        """Some consecutive images, as [len(rows), n, n]."""
+        """Some consecutive images, as [len(rows), height, width]."""
         values = self.rows(slice(0, self.shape[0]) if len(self.sides) == 2 else slice(rows.start, rows.stop))
         with np.errstate(over="ignore"):
             return np.array(values, dtype="<f4").reshape(len(rows), *self.sides[-2:])
 
 
 @contextlib.contextmanager
+def blamed(path: str) -> Iterator[None]:
+    """Complaints within the block get the file's name."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except LensmillError:
+        raise
+    except _DAMAGE as error:
+        raise damage(error, f"{path}: ") from None
+
+
+def load_arrays(path: str, resources: contextlib.ExitStack) -> dict[str, Stack]:
+    """A file's arrays by name, opened by its content, and readable until `resources` closes."""
+    file: IO[bytes] = resources.enter_context(storage.open_file(path))
+    with blamed(path):
+        with as_damage():
+            content = resources.enter_context(inflated(file))
+            stacks = _open(content, resources, is_inflated=content is not file)
+        for name, stack in stacks.items():
+            if stack.shape and stack.shape[0] > MAX_COUNT:
+                raise InputError(f"{name or 'its array'} exceeds the limit of {MAX_COUNT:,} rows")
+    return stacks
+
+
+@contextlib.contextmanager
 def open_arrays(path: str) -> Iterator[dict[str, Stack]]:
-    """A file's arrays by name, opened by its content. Complaints within the block get the file's name."""
+    """A file's arrays by name. Complaints within the block get the file's name."""
     with contextlib.ExitStack() as resources:
-        file: IO[bytes] = resources.enter_context(storage.open_file(path))
-        try:
-            with as_damage():
-                content = resources.enter_context(inflated(file))
-                stacks = _open(content, resources, is_inflated=content is not file)
-            for name, stack in stacks.items():
-                if stack.shape and stack.shape[0] > MAX_COUNT:
-                    raise InputError(f"{name or 'its array'} exceeds the limit of {MAX_COUNT:,} rows")
+        stacks = load_arrays(path, resources)
+        with blamed(path):
             yield stacks
-        except InputError as error:
-            raise type(error)(f"{path}: {error}") from None
-        except LensmillError:
-            raise
-        except _DAMAGE as error:
-            raise damage(error, f"{path}: ") from None
 
 
 @contextlib.contextmanager
 def open_stack(path: str, key: str | None) -> Iterator[Stack]:
-    """Opens a file's stack of square maps. `key` chooses among its arrays or extensions."""
+    """Opens a file's stack of maps. `key` chooses among its arrays; without it, square ones go first."""
     with open_arrays(path) as stacks:
-        squares = {name: each for name, each in stacks.items() if len(each.sides) > 1 and _is_square(each)}
-        yield _checked(choose(squares if squares and key is None else stacks, key))
+        images = {name: each for name, each in stacks.items() if len(each.sides) > 1}
+        squares = {name: each for name, each in images.items() if each.sides[-1] == each.sides[-2]}
+        yield _checked(choose((squares or images or stacks) if key is None else stacks, key))
 
 
-def choose(stacks: Mapping[str, Stack], key: str | None) -> Stack:
-    """The array called `key`; the only one if that is None, or if the file is an `.npy`."""
+def choose(stacks: Mapping[str, Stack], key: str | None, setting: str = "key") -> Stack:
+    """The array called `key`. If that is None, or the file is an `.npy`: the only one, or the only SCI."""
     if key is None or list(stacks) == [""]:
-        if len(stacks) != 1:
+        science = [each for each in stacks.values() if each.header.get("EXTNAME") == "SCI"]
+        if len(stacks) != 1 and (len(science) != 1 or setting != "key"):
             raise InputError(
-                f"set key to one of its arrays: {', '.join(stacks)}" if stacks else "holds no array"
+                f"set {setting} to one of its arrays: {', '.join(stacks)}" if stacks else "holds no array"
             )
-        return next(iter(stacks.values()))
+        return next(iter(science or stacks.values()))
     for name, stack in stacks.items():
         if name == key.lstrip("/") or key.upper() in stack.aliases:
             return stack
@@ -116,7 +136,7 @@ def _require_readable(size: int, what: str) -> None:
 
 def _open(file: IO[bytes], resources: contextlib.ExitStack, is_inflated: bool) -> dict[str, Stack]:
     if starts_with(file, FITS_MAGIC):
-        return _open_fits(file, resources)
+        return _open_fits(file)
     if starts_with(file, _NPY):
         size = None if is_inflated else file.seek(0, io.SEEK_END)
         return {"": _open_npy(file, size)}
@@ -135,17 +155,15 @@ def _open(file: IO[bytes], resources: contextlib.ExitStack, is_inflated: bool) -
     raise InputError(not_a(file, "a FITS, .npy, .npz or HDF5 file"))
 
 
-def _open_fits(file: IO[bytes], resources: contextlib.ExitStack) -> dict[str, Stack]:
-    resources.enter_context(warnings.catch_warnings(action="ignore"))
+def _open_fits(file: IO[bytes]) -> dict[str, Stack]:
     hdus = FitsFile(file).whole()
     stacks: dict[str, Stack] = {}
     for number, hdu in enumerate(hdus):
-        for card in hdu.header.cards:
-            card.verify("silentfix+ignore")  # A value that cannot be parsed becomes text.
         if hdu.is_image and hdu.shape:
-            header = {**hdus[0].header, **hdu.header}
-            name = hdu.name if hdu.name and hdu.name not in stacks else str(number)
-            aliases = (name.upper(), str(number))
+            header = Cards(hdu.header, hdus[0].header)
+            name = str(Cards(hdu.header).get("EXTNAME") or "").upper() or "PRIMARY" * (not number)
+            name = name if name and name not in stacks else str(number)
+            aliases = (name, str(number))
             stacks[name] = Stack(hdu.shape, np.dtype(float), hdu.section.__getitem__, header, "fits", aliases)
     return stacks
 
@@ -212,17 +230,21 @@ def _open_hdf5(file: IO[bytes], resources: contextlib.ExitStack) -> dict[str, St
     }
 
 
-def _is_square(stack: Stack) -> bool:
-    return stack.sides[-1] == stack.sides[-2]
-
-
 def _checked(stack: Stack) -> Stack:
     if stack.dtype.kind not in "fiu":
         raise InputError(f"holds values of type {stack.dtype}, not real numbers")
-    if len(stack.sides) not in (2, 3) or not _is_square(stack) or not stack.count:
-        raise InputError(f"has the shape {list(stack.shape)}, not [n, n] or [count, n, n]")
-    if not 2 <= stack.sides[-1] <= MAX_PIXELS:
-        raise InputError(f"its maps have {stack.sides[-1]} pixels a side, outside 2 to {MAX_PIXELS}")
+    if len(stack.sides) not in (2, 3) or not stack.count:
+        raise InputError(f"has the shape {list(stack.shape)}, not [height, width] or [count, height, width]")
+    shorter, longer = sorted(stack.sides[-2:])
+    if shorter < 2 or longer > MAX_PIXELS:
+        raise InputError(
+            f"its maps have {longer if shorter > 1 else shorter} pixels a side, outside 2 to {MAX_PIXELS}"
+        )
+    if longer > _MOST_OBLONG * shorter:
+        raise InputError(
+            f"has the shape {list(stack.shape)}, not [height, width] or [count, height, width] with one side "
+            f"at most {_MOST_OBLONG} times the other"
+        )
     if stack.count > MAX_PARENTS:
         raise InputError(f"its {stack.count:,} maps exceed the limit of {MAX_PARENTS:,}")
     return stack

@@ -8,7 +8,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from lensmill.converters.images import Encoded, is_deep, opened, require_upper_bytes_suffice, upright
+from lensmill.array_files.pictures import Encoded, is_deep, opened, require_upper_bytes_suffice, upright
 from lensmill.converters.settings import PictureSettings
 from lensmill.errors import InputError
 

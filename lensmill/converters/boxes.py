@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lensmill.converters.images import SIDEWAYS, Encoded
+from lensmill.array_files.pictures import SIDEWAYS, Encoded
 from lensmill.converters.tables import TableRow
 from lensmill.errors import InputError
 from lensmill.records.example import Features

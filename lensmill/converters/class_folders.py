@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from itertools import islice
 
 from lensmill import storage
-from lensmill.converters.images import IMAGE_FILE
+from lensmill.array_files.pictures import IMAGE_FILE
 from lensmill.converters.tables import cleaned
 from lensmill.errors import InputError
 

@@ -14,10 +14,10 @@ import numpy as np
 import xxhash
 
 from lensmill import storage
+from lensmill.array_files.pictures import IMAGE_FILE, SIDEWAYS, Pixels, read_pixels
 from lensmill.array_files.stacks import choose, open_arrays
 from lensmill.converters.base import ItemConverter, Notes, PlannedFile, shard_names
 from lensmill.converters.dataset_class import load_dataset_class
-from lensmill.converters.images import IMAGE_FILE, SIDEWAYS, Pixels, read_pixels
 from lensmill.converters.preprocess import Array, Target, normalized, preprocessed
 from lensmill.converters.rows import LIST_DTYPES, Row, array_layout, cast, encoded_rows
 from lensmill.converters.settings import DatasetSettings

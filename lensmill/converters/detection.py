@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lensmill import storage
+from lensmill.array_files.pictures import IMAGE_FILE, SIDEWAYS, read_encoded
 from lensmill.converters.appearance import in_its_format
 from lensmill.converters.base import ItemConverter, Notes, PlannedFile, dealt_names
 from lensmill.converters.boxes import EDGES, SIDES, Box, StatedSize, box_features
-from lensmill.converters.images import IMAGE_FILE, SIDEWAYS, read_encoded
 from lensmill.converters.label_maps import Label, label_map_text, read_label_map
 from lensmill.converters.settings import DetectionSettings
 from lensmill.converters.tables import TableRow, cleaned, plain_path, read_table

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lensmill import storage
+from lensmill.array_files.pictures import IMAGE_FILE, read_encoded
 from lensmill.converters.appearance import as_jpeg
 from lensmill.converters.base import ItemConverter, Notes, PlannedFile, shard_names
 from lensmill.converters.boxes import EDGES, SIDES, Box, StatedSize, box_features
 from lensmill.converters.class_folders import split_folders, subfolders
-from lensmill.converters.images import IMAGE_FILE, read_encoded
 from lensmill.converters.settings import ImagenetSettings
 from lensmill.converters.tables import TableRow, cleaned, plain_path, read_pairs, read_table
 from lensmill.datasets.splits import even_ranges

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lensmill.converters.images import decoded_rgb
+from lensmill.array_files.pictures import decoded_rgb
 from lensmill.datasets.manifest import ArrayLayout
 from lensmill.errors import InputError
 from lensmill.load.fields import MIXED, TEXT, Field, fields_of

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from lensmill.array_files.settings import ByBand, PsfFiles
 from lensmill.distributions import Drawn, DrawnPositive
 from lensmill.settings import Count, Location, NonNegative, Positive, Settings
 
@@ -43,16 +44,12 @@ class OpticalPsf(Settings):
     blur: NonNegative = Field(0, description="FWHM in arcseconds of a Gaussian for jitter and diffusion.")
 
 
-class ImagePsf(Settings):
+class ImagePsf(PsfFiles):
     """Your own images. Each example takes one at random."""
 
     kind: Literal["images"]
-    path: Location = Field(
-        description="A file, folder or glob of centred images. Sides are odd, unless oversampled."
-    )
-    key: str | None = Field(None, description="Which array or FITS extension, where a file has several.")
-    oversampling: int = Field(
-        1, ge=1, le=32, description="Samples to a pixel. At 1 it is a star's image; above, the optics' alone."
+    path: ByBand[Location] = Field(
+        description="A file, folder or glob of images; or a list with one for each band."
     )
 
 

@@ -243,11 +243,13 @@ class Stamp(BaseLight):
     galaxy: Galaxy = field(repr=False)
     mirrored: bool = False
     crop: int = 0
+    band: int | None = None
+    """Which of the galaxy's `planes` is drawn; their sum if None."""
 
     @property
     def cleaned(self) -> CleanedStamp:
         """The galaxy alone, in the stamp's own pixels."""
-        return cleaned(self.galaxy, self.crop)
+        return cleaned(self.galaxy, self.crop, self.band)
 
     def reach(self, subpixel: float) -> float:
         return max(self.radius, POINT_LIKE * subpixel) * self.cleaned.extent

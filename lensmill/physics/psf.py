@@ -2,53 +2,80 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lensmill.arrays import Image, compiled
 from lensmill.caching import MEBIBYTE, BoundedCache
-from lensmill.errors import InputError, SettingsError
-from lensmill.physics.bands import Band, GaussianPsf, ImagePsf, MoffatPsf, OpticalPsf
+from lensmill.errors import SettingsError
+from lensmill.physics.bands import Band, GaussianPsf, MoffatPsf, OpticalPsf
 from lensmill.physics.convention import Convention, pixel_spacing
 from lensmill.physics.grid import Grid
+from lensmill.physics.psf_images import SampledPsf
 
 Spectrum = NDArray[np.complex64]
 Floats = NDArray[np.float64]
 _WAVELENGTHS = 3
 _FWHM_STEP = math.log(1.01)
-_LEAST_KEPT = 1e-3
 
 
-class PsfKernel(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class PsfKernel:
     """What a PSF and the pixels together do to light on the grid."""
 
     transfer: Spectrum
     image: Image
     """Of a star at a pixel's centre."""
-    edge: float
-    """The image's typical value on the largest circle within it."""
-    slope: float
-    """The power of the radius by which it falls there."""
+
+    @classmethod
+    def of(cls, psf: SampledPsf, grid: Grid) -> Self:
+        """That of a PSF's image."""
+        from scipy import fft
+
+        offsets = np.arange(len(psf.response)) - grid.margin * grid.step + 1
+        wrapped = np.zeros((grid.side, grid.side), np.float32)
+        wrapped[np.ix_(offsets, offsets)] = psf.response / grid.step
+        return cls(fft.rfft2(wrapped), psf.star)
+
+    @cached_property
+    def edge(self) -> tuple[float, float]:
+        """The image's typical value on the largest circle within it, and the power of the radius by which it
+        falls there. Medians leave out the spikes. No far wings fall more slowly than diffraction's r⁻³.
+        """
+        half = len(self.image) // 2
+        radii = np.hypot(*np.ogrid[-half : half + 1, -half : half + 1])
+        inner, edge = (float(np.median(self.image[abs(radii - share * half) <= 0.5])) for share in (0.6, 1))
+        if half < 2 or not 0 < edge < inner:
+            return 0.0, 3.0
+        return edge, max(math.log(edge / inner) / math.log(0.6), 3)
 
     @property
     def fwhm(self) -> float:
-        """In pixels, of `image` along its middle row. The interpolation is exact for a Gaussian."""
-        row = self.image[len(self.image) // 2, len(self.image) // 2 :].tolist()
-        for radius, (inner, outer) in enumerate(pairwise(row)):
-            if outer < row[0] / 2:
-                share = math.log(2 * inner / row[0]) / math.log(inner / max(outer, 1e-6 * inner))
-                return 2 * math.sqrt(radius**2 + share * (2 * radius + 1))
-        return 2.0 * len(row) - 1
+        """In pixels."""
+        return star_fwhm(self.image)
 
     def wings(self, place: complex, pixels: int) -> Image:
         """The light of a star at column + i row that falls beyond the PSF's image, which is a square."""
         axis, half = np.arange(pixels, dtype=np.float32), len(self.image) // 2
         x, y = abs(axis - place.real), abs(axis[:, None] - place.imag)
         outside = 1 - np.clip(half + 1 - x, 0, 1) * np.clip(half + 1 - y, 0, 1)
-        return self.edge * outside * np.maximum((x**2 + y**2) / half**2, 1) ** (-self.slope / 2)
+        level, slope = self.edge
+        return level * outside * np.maximum((x**2 + y**2) / half**2, 1) ** (-slope / 2)
+
+
+def star_fwhm(image: Image) -> float:
+    """In pixels, along the middle row. The interpolation is exact for a Gaussian."""
+    row = image[len(image) // 2, len(image) // 2 :].tolist()
+    for radius, (inner, outer) in enumerate(pairwise(row)):
+        if outer < row[0] / 2 <= inner and inner > 0:
+            share = math.log(2 * inner / row[0]) / math.log(inner / max(outer, 1e-6 * inner))
+            return 2 * math.sqrt(radius**2 + share * (2 * radius + 1))
+    return 2.0 * len(row) - 1
 
 
 def observed(subpixels: Image, kernels: Sequence[PsfKernel], grid: Grid) -> Image:
@@ -86,10 +113,9 @@ class BandPsf:
         """A Gaussian or Moffat profile whose `fwhm` is in arcseconds."""
         return self._cached(fwhm, lambda: _analytic(psf, fwhm, self._grid))
 
-    def from_image(self, psf: ImagePsf, image: Image, where: str) -> PsfKernel:
-        """A user's image. `where` names it in messages."""
-        key = (image.tobytes(), image.shape)
-        return self._cached(key, lambda: _from_image(image, psf.oversampling, self._grid, where))
+    def from_image(self, identity: Hashable, read: Callable[[], SampledPsf]) -> PsfKernel:
+        """A user's image."""
+        return _KERNELS.get((self._key, identity), lambda: PsfKernel.of(read(), self._grid))
 
     def _cached(self, key: Hashable, make: Callable[[], Floats]) -> PsfKernel:
         return _KERNELS.get((self._key, key), lambda: _on_grid(make(), self._grid))
@@ -107,17 +133,7 @@ def _on_grid(kernel: Floats, grid: Grid) -> PsfKernel:
     pixels = step * np.arange(1 - grid.margin, grid.margin)[:, None]
     overlap = np.clip((step + 1) / 2 - np.abs(offsets - pixels), 0, 1)
     image = (overlap @ kernel @ overlap.T).astype(np.float32)
-    return PsfKernel(transfer.astype(np.complex64), image, *_fall_at_edge(image))
-
-
-def _fall_at_edge(image: Image) -> tuple[float, float]:
-    """Medians leave out the spikes. No PSF's far wings fall more slowly than diffraction's r⁻³."""
-    half = len(image) // 2
-    radii = np.hypot(*np.ogrid[-half : half + 1, -half : half + 1])
-    inner, edge = (float(np.median(image[abs(radii - share * half) <= 0.5])) for share in (0.6, 1))
-    if half < 2 or not 0 < edge < inner:
-        return 0.0, 3.0
-    return edge, max(math.log(edge / inner) / math.log(0.6), 3)
+    return PsfKernel(transfer.astype(np.complex64), image)
 
 
 def _analytic(psf: GaussianPsf | MoffatPsf, fwhm: float, grid: Grid) -> Floats:
@@ -153,24 +169,6 @@ def _optical(psf: OpticalPsf, band: Band, grid: Grid) -> Floats:
     except galsim.GalSimError as error:
         raise SettingsError(f"survey.bands: GalSim cannot draw the PSF of {band.name}: {error}") from None
     return np.maximum(kernel, 0)
-
-
-def _from_image(image: Image, oversampling: int, grid: Grid, where: str) -> Floats:
-    """A star's image already holds the pixel's blur, so it acts on whole pixels: a comb on the subpixels."""
-    from scipy import ndimage
-
-    if oversampling == 1 and not (image.shape[0] % 2 and image.shape[1] % 2):
-        raise InputError(f"{where}: a PSF of {list(image.shape)} pixels has no centre; its sides must be odd")
-    if not np.isfinite(image).all() or image.sum() <= 0:
-        raise InputError(f"{where}: a PSF must be finite, with a sum above 0")
-    offsets = grid.psf_offsets * oversampling / grid.step
-    places = np.meshgrid(*(offsets + (side - 1) / 2 for side in image.shape), indexing="ij")
-    kernel = ndimage.map_coordinates(image.astype(float), places, order=3, mode="grid-constant")
-    if oversampling == 1:
-        kernel *= np.outer(is_whole := offsets % 1 == 0, is_whole)
-    if kernel.sum() < _LEAST_KEPT * image.sum() * (grid.step / oversampling if oversampling > 1 else 1) ** 2:
-        raise InputError(f"{where}: almost none of the PSF's light is near its middle; centre it")
-    return kernel
 
 
 _FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))

@@ -24,6 +24,14 @@ def early_type_magnitude(dispersion: float, z: float) -> float:
     return -22.3 - (6 - 4 * min(max(excess, -0.6), 0)) * excess - _FADING * (z - _SLACS_REDSHIFT)
 
 
+def early_type_dispersion(magnitude: float, z: float) -> float:
+    """The inverse of `early_type_magnitude`."""
+    brighter = early_type_magnitude(250, z) - magnitude
+    if brighter >= 0:
+        return 250 * 10 ** min(brighter / 6, 2)
+    return 250 * 10 ** ((6 - math.sqrt(36 - 16 * brighter)) / 8 if brighter > -5.04 else brighter / 8.4)
+
+
 def early_type_radius(magnitude: float, z: float) -> float:
     """In kpc: a fit to the SLACS lenses, which levels off for dwarfs and shrinks with redshift."""
     faded = magnitude + _FADING * (z - _SLACS_REDSHIFT)

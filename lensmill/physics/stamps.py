@@ -26,18 +26,36 @@ class CleanedStamp(NamedTuple):
     reach: float
     extent: float = 0
     """The radius that holds nearly all the light, in half-light radii."""
+    flux: float = 0
 
 
 _CLEANED: BoundedCache[CleanedStamp] = BoundedCache(96 * MEBIBYTE, lambda galaxy: galaxy.image.nbytes + 500)
 
 
-def cleaned(galaxy: Galaxy, crop: int) -> CleanedStamp:
-    """The galaxy of a stamp that has `crop` pixels cut from each side."""
-    return _CLEANED.get((galaxy.token, crop), lambda: isolate(Framing(crop=crop).apply(galaxy.image)))
+def cleaned(galaxy: Galaxy, crop: int, band: int | None = None) -> CleanedStamp:
+    """The galaxy of a stamp that has `crop` pixels cut from each side: all its light, or one band's."""
+
+    def make() -> CleanedStamp:
+        view = Framing(crop=crop).apply
+        return isolate(
+            view(galaxy.image), None if band is None or galaxy.planes is None else view(galaxy.planes[band])
+        )
+
+    return _CLEANED.get((galaxy.token, crop, band), make)
 
 
-def isolate(stamp: Image) -> CleanedStamp:
-    """Keeps what is joined to the central peak above the noise, since specks would count as flux."""
+def band_fluxes(galaxy: Galaxy, crop: int) -> list[float]:
+    """The galaxy's own light in each of its `planes`."""
+    return [
+        cleaned(galaxy, crop, band).flux for band in range(0 if galaxy.planes is None else len(galaxy.planes))
+    ]
+
+
+def isolate(stamp: Image, plane: Image | None = None) -> CleanedStamp:
+    """Keeps what is joined to the central peak above the noise, since specks would count as flux.
+
+    One band's `plane` gets the outline, the centre and the size of the whole stamp.
+    """
     from scipy import ndimage
 
     smooth = ndimage.gaussian_filter(stamp, _SMOOTHING, mode="mirror")
@@ -48,7 +66,8 @@ def isolate(stamp: Image) -> CleanedStamp:
     peak = np.argmax((smooth - level) * window * np.exp(-4 * (axis**2 + axis[:, None] ** 2)))
     islands, _ = ndimage.label(smooth > level + min(high - low, (smooth.flat[peak] - level) / 4))
     mask = ndimage.gaussian_filter((islands == islands.flat[peak]).astype(np.float32), _SMOOTHING)
-    image = np.maximum(stamp - np.float32(level), 0) * np.minimum(2 * mask, 1) * window
+    outline = np.minimum(2 * mask, 1)
+    image = np.maximum(stamp - np.float32(level), 0) * outline * window
     rows, columns = np.nonzero(image)
     if not len(rows):
         return CleanedStamp(image, 0j, 0, 0)
@@ -58,7 +77,15 @@ def isolate(stamp: Image) -> CleanedStamp:
     order = np.argsort(radii, kind="stable")
     within = np.interp(light.sum() * np.array([0.5, _NEARLY_ALL]), light[order].cumsum(), radii[order])
     half, outer = np.maximum(within, 0.5).tolist()
-    return CleanedStamp(image / image.max(), centre, half, float(radii.max()) + 1.5, outer / half)
+    flux = float(light.sum())
+    if plane is not None:
+        own = (
+            (plane - np.median(np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])))
+            * outline
+            * window
+        )
+        image, flux = np.maximum(own, 0) if own.max() > 0 else image, float(own.sum())
+    return CleanedStamp(image / image.max(), centre, half, float(radii.max()) + 1.5, outer / half, flux)
 
 
 def drawn_on_subpixels(

@@ -9,7 +9,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lensmill.datasets.splits import Splits, apportion
 from lensmill.distributions import Distribution, Drawn, DrawnPositive, within
-from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
+from lensmill.inputs.galaxies.settings import (
+    CosmosGalaxies,
+    GalaxyAugmentation,
+    GalaxyImages,
+    SyntheticGalaxies,
+)
 from lensmill.inputs.kappa.settings import KappaAugmentation, KappaFov, MapFiles, SyntheticHalos
 from lensmill.inputs.vae.settings import KappaSamples, Samples
 from lensmill.physics.cosmology import Cosmology, checked_cosmology
@@ -28,6 +33,13 @@ from lensmill.settings import (
 )
 
 _RADII = ("theta_e", "effective_einstein_radius", "censai_einstein_radius")
+FOLLOWED_BY = {
+    "centre": ("lens_offset",),
+    "axis_ratio": ("axis_ratio",),
+    "angle": ("angle",),
+    "einstein_radius": (*_RADII, "velocity_dispersion"),
+}
+"""What a mass may take from its host, and the keys that set it instead."""
 
 
 class _Records(Settings):
@@ -46,6 +58,15 @@ class CosmosSet(GalaxyAugmentation, CosmosGalaxies, WeightedSet):
     """Real galaxies from a GalSim COSMOS or RealGalaxy catalogue."""
 
     kind: Literal["cosmos"]
+    weighted: bool = Field(
+        True, description="Draw galaxies by the catalogue's WEIGHT, if it has that column."
+    )
+
+
+class ImageSet(GalaxyAugmentation, GalaxyImages, WeightedSet):
+    """Stamps in FITS, NumPy, HDF5, PNG or JPEG files, of one band or several. Each is its own parent."""
+
+    kind: Literal["images"]
 
 
 class SyntheticGalaxySet(GalaxyAugmentation, SyntheticGalaxies, WeightedSet):
@@ -136,7 +157,7 @@ def _as_list(sets: Any) -> Any:
     return [sets] if isinstance(sets, Mapping) else sets
 
 
-GalaxySet = CosmosSet | SyntheticGalaxySet | GalaxyRecordSet | GalaxyVaeSet
+GalaxySet = CosmosSet | ImageSet | SyntheticGalaxySet | GalaxyRecordSet | GalaxyVaeSet
 KappaSet = MapSet | SyntheticHaloSet | KappaRecordSet | KappaVaeSet
 AnalyticSet: Any = reduce(or_, analytic_kinds())
 if TYPE_CHECKING:
@@ -221,9 +242,30 @@ class SurveyRecipe(Recipe):
     survey: Survey = Field(description="The instrument and the scene.")
     selection: SurveyCuts | None = Field(None, description="The cuts; without this section there are none.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _note_written_keys(cls, values: Any) -> Any:
+        """A key that is written counts even at its default. `follow` keeps that in a stored recipe."""
+        survey = values.get("survey") if isinstance(values, Mapping) else None
+        if not (isinstance(survey, Mapping) and isinstance(hosts := survey.get("hosts"), Mapping)):
+            return values
+        sets = _as_list(values.get("kappa"))
+        sections = [
+            {**survey, **each}
+            for each in (sets if isinstance(sets, list) else ())
+            if isinstance(each, Mapping)
+        ]
+        follow = [
+            quantity
+            for quantity, keys in FOLLOWED_BY.items()
+            if not (sections and all(any(each.get(key) is not None for key in keys) for each in sections))
+        ]
+        return {**values, "survey": {**survey, "hosts": {"follow": follow, **hosts}}}
+
     @model_validator(mode="after")
     def _check_cuts(self) -> Self:
-        if self.selection and self.selection.max_lens_magnitude is not None and not self.survey.lens_light:
+        has_galaxy = self.survey.lens_light or self.survey.hosts
+        if self.selection and self.selection.max_lens_magnitude is not None and not has_galaxy:
             raise ValueError(
                 "selection.max_lens_magnitude needs a lens galaxy, and survey.lens_light is null"
             )

@@ -1,11 +1,15 @@
 """The `survey` section of a recipe, and its cuts."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from functools import cache
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
+from lensmill.array_files.settings import SkyImages, by_band, paths_of
 from lensmill.distributions import Drawn, DrawnNonNegative, DrawnOffset, DrawnPositive, within
+from lensmill.errors import SettingsError
+from lensmill.inputs.images.settings import Hosts, RealObjects
 from lensmill.limits import MAX_RAYS
 from lensmill.physics.bands import Band, ImagePsf
 from lensmill.physics.masses.subhalo import Subhalos
@@ -20,7 +24,7 @@ from lensmill.recipe.sky import (
     SpectraSpread,
     Stretch,
 )
-from lensmill.settings import Location, Natural, NonNegative, Settings, as_written, suggestion, with_synonym
+from lensmill.settings import Natural, NonNegative, Settings, as_written, suggestion, with_synonym
 
 MAX_REDSHIFT = 20
 _MOST_FIELD_GALAXIES = 100_000
@@ -114,16 +118,8 @@ class FieldGalaxies(Settings):
         return self
 
 
-class Background(Settings):
-    """Real sky-subtracted cut-outs at the survey's pixel scale. They bring their own noise."""
-
-    path: Location = Field(
-        description="A file, folder or glob of FITS, NumPy or HDF5 arrays; bands first or last."
-    )
-    key: str | None = Field(None, description="Which array or FITS extension, where a file has several.")
-    zero_point: float | None = Field(
-        None, ge=-50, le=50, description="The AB magnitude of a value of 1; each band's own if unset."
-    )
+class Background(SkyImages):
+    """Real cut-outs to put behind the scene. They bring their own noise."""
 
 
 class Negatives(Settings):
@@ -196,6 +192,7 @@ class Survey(Settings):
     background: Background | None = Field(
         None, description="Real cut-outs in place of the simulated sky: {path: FILE}."
     )
+    hosts: Hosts | None = Field(None, description="Real galaxies to paint the arcs on.")
     negatives: Negatives | None = Field(None, description="Examples without arcs; {} for the defaults.")
     store: list[Literal["kappa", "source", "arcs", "mask"]] = Field(
         [], description="Further arrays for each record: any of kappa, source, arcs, mask."
@@ -214,15 +211,70 @@ class Survey(Settings):
         return [band.name for band in self.bands]
 
     @property
-    def files(self) -> list[ImagePsf | Background]:
-        """The settings that name files."""
-        named = (self.background, *(band.psf for band in self.bands))
-        return [each for each in named if isinstance(each, ImagePsf | Background)]
+    def reference(self) -> int:
+        """The reference band's position."""
+        return self.band_names.index(self.reference_band or self.bands[0].name)
+
+    @property
+    def paths(self) -> list[str]:
+        """Those of the backgrounds and of the bands' PSFs."""
+        names = self.band_names
+        psfs = (
+            by_band(b.psf, "path", names)[n] for n, b in enumerate(self.bands) if isinstance(b.psf, ImagePsf)
+        )
+        return list(dict.fromkeys([*paths_of([self.background], names), *psfs]))
+
+    @property
+    def host_sets(self) -> dict[str, RealObjects]:
+        """The hosts, and then each pool of negatives, as messages call them."""
+        pools = self.hosts.negatives.items() if self.hosts else ()
+        return (
+            {"hosts": self.hosts, **{f"hosts.negatives.{n}": pool for n, pool in pools}} if self.hosts else {}
+        )
 
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, values: Any) -> Any:
-        return with_preset(values) if isinstance(values, Mapping) else values
+        if not isinstance(values, Mapping):
+            return values
+        values = with_preset(values)
+        if values.get("hosts") is not None:  # A host is its own lens galaxy, and has its own neighbours.
+            values.setdefault("lens_light", None)
+            if isinstance(negatives := values.get("negatives"), Mapping):
+                values["negatives"] = dict.fromkeys(FOREGROUNDS[1:], 0) | dict(negatives)
+        return values
+
+    @model_validator(mode="after")
+    def _check_files(self) -> Self:
+        sections: dict[str, Settings | None] = {"background": self.background}
+        sections |= {
+            f"bands[{n}].psf": b.psf for n, b in enumerate(self.bands) if isinstance(b.psf, ImagePsf)
+        }
+        for name, each in self.host_sets.items():
+            sections |= {f"{name}.image": each.image, f"{name}.psf": each.psf}
+        for name, section in sections.items():
+            for key, _ in section or ():
+                try:
+                    by_band(cast(Settings, section), key, self.band_names)
+                except SettingsError as error:
+                    raise ValueError(f"{name}.{error}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _check_hosts(self) -> Self:
+        if not (hosts := self.hosts):
+            return self
+        for name in (name for name in ("background", "population") if getattr(self, name)):
+            raise ValueError(f"hosts take the place of {name}; give only one of them")
+        if self.negatives and self.negatives.sky:
+            raise ValueError(
+                "negatives.sky would differ from the hosts in its noise; put real objects in hosts.negatives"
+            )
+        if hosts.negatives and not self.negatives:
+            raise ValueError("hosts.negatives need a share of the examples; add negatives: {share: 0.5}")
+        if hosts.redshift:
+            refuse_changed(self, "hosts.redshift", "", "z_lens")
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -242,7 +294,7 @@ class Survey(Settings):
             raise ValueError(
                 f"field_galaxies: {number:,.0f} in one image are too many; is pixel_scale in arcseconds?"
             )
-        if self.z_source.bounds[1] <= self.z_lens.bounds[0]:
+        if self.z_source.bounds[1] <= self.z_lens.bounds[0] and not (self.hosts and self.hosts.redshift):
             raise ValueError("z_source must be above z_lens")
         if self.negatives and not self.lens_light and (self.negatives.spiral or self.negatives.ring):
             raise ValueError("negatives: spirals and rings belong to lens_light; set their weights to 0")
@@ -263,14 +315,22 @@ class Survey(Settings):
         return self
 
 
+def is_changed(section: Settings, key: str) -> bool:
+    """Whether a section has a key, and that is not at its default."""
+    declared = type(section).model_fields.get(key)
+    return bool(declared) and getattr(section, key) != _default(type(section), key)
+
+
+@cache
+def _default(section: type[Settings], key: str) -> Any:
+    declared = section.model_fields[key]
+    return TypeAdapter(declared.rebuild_annotation()).validate_python(declared.default)
+
+
 def refuse_changed(section: Settings, owner: str, prefix: str, *keys: str) -> None:
     """Raises if a key, which the section `owner` leaves without effect, is not at its default."""
-    for key in keys:
-        declared = type(section).model_fields[key]
-        if getattr(section, key) != TypeAdapter(declared.rebuild_annotation()).validate_python(
-            declared.default
-        ):
-            raise ValueError(f"{prefix}{key} has no effect, since {owner} draws it; remove one of them")
+    for key in (key for key in keys if is_changed(section, key)):
+        raise ValueError(f"{prefix}{key} has no effect, since {owner} draws it; remove one of them")
 
 
 _LIMITS = (

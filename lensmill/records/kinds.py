@@ -8,6 +8,7 @@ from lensmill.arrays import Image
 from lensmill.errors import InputError
 from lensmill.records.example import Values, decode_example
 from lensmill.records.features import ARCSEC, Side, array, attribute, identifier, number, square
+from lensmill.records.hosts import Host
 from lensmill.records.record import Record
 from lensmill.records.survey import SurveyImage
 
@@ -38,6 +39,13 @@ class Galaxy(Record):
     ident: int | None = identifier(
         "galaxy ident", "The catalogue's IDENT, which is the same in every sample."
     )
+    planes: Image | None = array(
+        "band images",
+        (Side("band count"), Side("height"), Side("width", otherwise="height")),
+        "The stamp in each band, where it has several.",
+        optional=True,
+    )
+    weight: float | None = number("galaxy weight", "How often it is drawn, relative to 1.", optional=True)
     mag_auto: float | None = attribute("mag_auto", "Apparent magnitude.", "mag")
     flux_radius: float | None = attribute("flux_radius", "Half-light radius.", "pixel")
     zphot: float | None = attribute("zphot", "Photometric redshift.")
@@ -123,7 +131,7 @@ class Lens(Record):
 
 
 KINDS: dict[str, type[Record]] = {
-    kind.kind: kind for kind in (SurveyImage, Lens, Deflection, KappaMap, Galaxy)
+    kind.kind: kind for kind in (SurveyImage, Lens, Deflection, KappaMap, Galaxy, Host)
 }
 """By name. An Example is of the first kind whose marks it has."""
 

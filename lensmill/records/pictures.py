@@ -66,6 +66,8 @@ def _tiles_of(record: Any) -> dict[str, Tile]:
 
 def caption_of(record: Any) -> str:
     """A few words on a record, as far as it has them."""
+    if record.kind == "survey" and record.is_lens and not record.z_source:  # A real object.
+        return "lens" if record.is_lens == 1 else ""
     if record.kind == "survey":
         return f'lens, radius {record.effective_einstein_radius:.2f}"' if record.is_lens else "negative"
     radius, areas = (getattr(record, name, None) for name in ("einstein_radius", "magnification"))

@@ -11,7 +11,7 @@ from lensmill.arrays import Image
 from lensmill.records.features import ARCSEC, Side, array, integer, names, number, square
 from lensmill.records.record import Record
 
-NO_PARENT = -1
+NO_PARENT = NO_LABEL = -1
 _RATE = "electron/s"
 _BANDS = Side("band count")
 _IMAGE = (*square("pixels"), _BANDS)
@@ -55,7 +55,9 @@ class SurveyImage(Record):
         "source magnitude", (_BANDS,), "Magnitude of the source before lensing.", "mag"
     )
 
-    is_lens: int = integer("is lens", "1 if there are arcs, else 0.")
+    is_lens: int = integer(
+        "is lens", "1 if there are arcs, else 0; -1 for a real object that has no such label."
+    )
     example_id: int = integer(
         "example id", "The index in its split, and the key of its row in truth.parquet."
     )

@@ -15,10 +15,11 @@ from lensmill.physics.deflection import deflect
 from lensmill.records.kinds import Lens
 from lensmill.records.pictures import Tile, light_tile, mass_tile, sky_tile
 from lensmill.records.record import Record
-from lensmill.records.survey import SurveyImage
+from lensmill.records.survey import NO_LABEL, SurveyImage
 
 _SIDE = 192
 _LABELS = ("image/class/text", "image/object/class/text", "image/filename", "label", "kappa id", "galaxy id")
+_CLASSES = {1: "lens", 0: "no lens", NO_LABEL: "no label"}
 _OF_A_SURVEY = {"is lens", "image", "variance", "zero point", "signal to noise", "flux magnification"}
 
 
@@ -37,7 +38,9 @@ def card_of(example: Example, deflection: Image | None = None) -> GalleryCard:
             kappa = (np.gradient(deflection[0], axis=1) + np.gradient(deflection[1], axis=0)) / 2
             tiles["kappa"] = _with_critical_curves(kappa, deflection)
         arcs = f"S/N {example['signal to noise']:.0f}, magnified {example['flux magnification']:.1f}×"
-        caption = f"lens, {arcs}" if example["is lens"] else "no lens"
+        caption = f"lens, {arcs}" if example["signal to noise"] else _CLASSES.get(int(example["is lens"]), "")
+        if "object id" in example:
+            caption = f"{np.ravel(example['object id'])[0].decode(errors='replace')[:40]}: {caption}"
     else:
         tiles = {
             key: tile
@@ -45,15 +48,15 @@ def card_of(example: Example, deflection: Image | None = None) -> GalleryCard:
             if (tile := _tile(key, example.get(key))) is not None
         }
         caption = _caption(example)
-    return GalleryCard(caption, {title: _data_url(tile) for title, tile in tiles.items()})
+    return GalleryCard(caption, {title: data_url(tile) for title, tile in tiles.items()})
 
 
 def rejected_picture(record: Record) -> str:
     """The image of a candidate."""
     if isinstance(record, SurveyImage):
-        return _data_url(sky_tile(record.image, record.variance, record.zero_point))
+        return data_url(sky_tile(record.image, record.variance, record.zero_point))
     assert isinstance(record, Lens)
-    return _data_url(light_tile(record.lens))
+    return data_url(light_tile(record.lens))
 
 
 def critical_curves(deflection: Image, side: int) -> Any:
@@ -102,7 +105,8 @@ def _caption(example: Mapping[str, Any]) -> str:
     return ""
 
 
-def _data_url(tile: Tile) -> str:
+def data_url(tile: Tile) -> str:
+    """A small PNG, to put in a page."""
     picture = Picture.fromarray(np.ascontiguousarray(tile))
     picture.thumbnail((_SIDE, _SIDE))
     picture.save(png := io.BytesIO(), "PNG")

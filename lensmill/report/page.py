@@ -16,6 +16,7 @@ from lensmill.recipe.schema import Recipe, SurveyRecipe
 from lensmill.report import gallery
 from lensmill.report.candidates import UncutCandidates, draw_candidates
 from lensmill.report.charts import Histogram, histogram
+from lensmill.report.comparison import compare
 from lensmill.report.parents import ROLES, ParentUsage, parent_usage, shared_parents
 from lensmill.report.summary import MIXED, SplitFiles, Summary, parts_at, spread, summarise
 from lensmill.runs.examples import ExampleProducer
@@ -50,6 +51,7 @@ _UNCHARTED = (
     "_y",
     "pixels",
     "background",
+    "_row",
 )
 
 
@@ -63,8 +65,8 @@ class Stage(NamedTuple):
     pictures: list[str]
 
 
-def write_report(path: str, output: str, sample: int) -> list[str]:
-    """Writes the page about the dataset or splits at `path`, and returns its warnings."""
+def write_report(path: str, output: str, sample: int, against: str | None = None) -> list[str]:
+    """Writes the page about the dataset or splits at `path`, and returns its warnings and its verdict."""
     if (entry := storage.stat(output)) and _MARK not in storage.read_range(output, 0, min(entry.size, 512)):
         raise OutputError(f"{output} was not written by lensmill; move it, or choose another output")
     if not entry and storage.list_folder(output):
@@ -76,6 +78,8 @@ def write_report(path: str, output: str, sample: int) -> list[str]:
     censuses, cards, candidates, notes = {}, list[gallery.GalleryCard](), None, []
     manifest = parts[0].manifest
     recipe = recipe_of(manifest) if manifest and manifest.kind in ("lens", "survey") else None
+    is_real = bool(manifest and "like" in manifest.settings)
+    comparison = compare(parts[0], against, recipe, sample) if against else None
     obstacle = why_not_drawn(parts[0].path, manifest, recipe) if manifest and recipe else None
     for part, summary in zip(parts, summaries, strict=True):
         examples = list(part.sample(sample)) if summary.sampled else []
@@ -104,6 +108,7 @@ def write_report(path: str, output: str, sample: int) -> list[str]:
         warnings=warnings,
         shares_parents=bool(shared),
         notes=notes,
+        comparison=comparison,
         cards=cards,
         candidates=len(candidates.truths) if candidates else 0,
         bias=_charts(
@@ -113,13 +118,15 @@ def write_report(path: str, output: str, sample: int) -> list[str]:
         else [],
         by_split=_charts({name: each.columns for name, each in censuses.items()}),
         reuse=_reuse(censuses),
-        funnel=_funnel(summaries, candidates) if summaries[0].kind in ("lens", "survey") else [],
+        funnel=_funnel(summaries, candidates)
+        if summaries[0].kind in ("lens", "survey") and not is_real
+        else [],
         manifest=manifest,
         settings=_as_yaml(manifest) if manifest else "",
         kinds={each.kind for each in (*recipe.galaxies, *recipe.kappa)} if recipe else set(),
     )
     storage.write_bytes(output, page.encode(errors="replace"))
-    return warnings
+    return [*(f"Warning: {each}" for each in warnings), *([comparison.verdict] if comparison else [])]
 
 
 def _template() -> jinja2.Template:

@@ -16,7 +16,7 @@ from lensmill.report.summary import SplitFiles, spread
 from lensmill.simulation.parents import READ_KINDS
 from lensmill.simulation.scene import OF_THE_ARCS
 
-ROLES = {"galaxy": "galaxies", "kappa": "maps", "background": "cut-outs"}
+ROLES = {"galaxy": "galaxies", "kappa": "maps", "background": "cut-outs", "host": "hosts"}
 _MOST_ROW_GROUPS = 40
 _SAMPLED_ROWS = 20_000
 _NEVER_ZERO = ("slope", "theta_e", "effective_einstein_radius")
@@ -110,5 +110,5 @@ def shared_parents(censuses: Mapping[str, ParentUsage], recipe: Recipe | None) -
         for role, noun in ROLES.items():
             if shared := one.parents(role, recipe) & other.parents(role, recipe):
                 amount = f"{len(shared):,} of their {noun}"
-                sentences.append(f"{first} and {second} share {amount}, such as id {min(shared)[1]}.")
+                sentences.append(f"{first} and {second} share {amount}, such as id {min(shared)[1]!r}.")
     return sentences

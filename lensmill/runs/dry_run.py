@@ -75,16 +75,16 @@ def size_of(parents: ParentSet) -> int:
 def _sample(parents: ParentSet, size: int) -> list[Parent]:
     wanted = max(size, len(parents.shares))
     elements = parents.producer.sample(wanted)
-    sample = [each for each in elements if isinstance(each, Galaxy | KappaMap)]
-    if len(elements) < wanted:
+    sample = [each for each in elements if isinstance(each, Parent)]
+    if len(elements) < wanted or len(elements) == parents.producer.counts()[UNSPLIT]:
         rejected = Counter(each.reason for each in elements if isinstance(each, Rejection))
         require_parents(parents.name, len(set(map(parent_id, sample))), len(parents.shares), rejected)
-    for parent in sample:
+    for parent in (each for each in sample if isinstance(each, Galaxy | KappaMap)):
         _check_crop(parents, parent)
     return sample
 
 
-def _check_crop(parents: ParentSet, parent: Parent) -> None:
+def _check_crop(parents: ParentSet, parent: Galaxy | KappaMap) -> None:
     try:
         Framing(crop=cast(Any, parents.settings).crop).apply(
             parent.image if isinstance(parent, Galaxy) else parent.kappa
@@ -118,7 +118,9 @@ def estimate(recipe: Recipe, sets: Sequence[ParentSet]) -> Estimate:
     """Renders and compresses a sample on one core, and scales its CPU time and size up. Writes nothing."""
     # Parents of a large pool are seldom drawn twice in a row, so nothing cached may flatter the sample.
     if not (parents := first_parents(sets, SAMPLED_PARENTS, pool_sized=True)):
-        raise SettingsError(f"signal_pixels drops each of the first {SAMPLED_PARENTS} galaxies of a set")
+        raise SettingsError(
+            f"signal_pixels or another cut drops each of the first {SAMPLED_PARENTS} parents of a set"
+        )
     simulator = trial_simulator(recipe, parents)
     simulator.example(0)  # Loads the compiled kernels.
     sizes: list[int] = []

@@ -12,7 +12,7 @@ from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.plan import Plan, Task
 from lensmill.datasets.producers import Producer
 from lensmill.errors import InputError
-from lensmill.inputs.cutouts import cutout_files
+from lensmill.inputs.images.frames import image_files
 from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
 from lensmill.recipe.survey import LABEL_BLOCK
 from lensmill.records.kinds import Lens
@@ -43,10 +43,10 @@ class ExampleProducer(Producer):
 
     def rendering_inputs(self) -> Mapping[str, str]:
         """Those inputs that are not in the pools."""
-        return {path: fingerprint(cutout_files(path)) for path in rendering_paths(self.recipe)}
+        return {path: fingerprint(image_files(path)) for path in rendering_paths(self.recipe)}
 
     def paths(self) -> Sequence[str]:
-        return [entry.path for path in rendering_paths(self.recipe) for entry in cutout_files(path)]
+        return [entry.path for path in rendering_paths(self.recipe) for entry in image_files(path)]
 
     def counts(self) -> Mapping[str, int | None]:
         return self.recipe.counts
@@ -111,4 +111,4 @@ def _abundance(recipe: SurveyRecipe, truth: str) -> dict[str, float]:
 
 def rendering_paths(recipe: Recipe) -> list[str]:
     """The paths of PSFs and backgrounds."""
-    return [each.path for each in recipe.survey.files] if isinstance(recipe, SurveyRecipe) else []
+    return recipe.survey.paths if isinstance(recipe, SurveyRecipe) else []

@@ -49,9 +49,7 @@ def why_not_drawn(folder: str, manifest: Manifest, recipe: Recipe) -> str | None
     if manifest.model_version != MODEL_VERSION:
         return f"it is of model {manifest.model_version}, while this lensmill draws model {MODEL_VERSION}"
     sets = parent_sets(recipe)
-    if any(each.settings.kind == "vae" for each in sets) and not pools_are_ready(
-        pools_of(folder, manifest), sets
-    ):
+    if any(each.source == "vae" for each in sets) and not pools_are_ready(pools_of(folder, manifest), sets):
         return "its pools are gone, and a VAE that a manifest names is never loaded, since it can hold code"
     return None
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,28 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import seeds
-from lensmill.arrays import Image, Orientation
+from lensmill.arrays import Image
 from lensmill.datasets.splits import apportion
 from lensmill.errors import InputError, SettingsError
-from lensmill.inputs.cutouts import Cutouts
+from lensmill.inputs.images.hosts import image_of
+from lensmill.inputs.images.libraries import Backgrounds
 from lensmill.physics.artefacts import MASKED_VARIANCE, Artefact
-from lensmill.physics.bands import Band, ImagePsf, OpticalPsf
-from lensmill.physics.grid import Grid
 from lensmill.physics.noise import add_noise, shot_noise
 from lensmill.physics.photometry import PerBand
-from lensmill.physics.psf import BandPsf, PsfKernel, observed, rounded_fwhm
+from lensmill.physics.psf import PsfKernel, observed
+from lensmill.physics.psf_images import SampledPsf, response_side
+from lensmill.physics.real_image import RealImage, turned
 from lensmill.physics.resampling import filtered, noise_taps, variance_share
 from lensmill.recipe.survey import Survey
-from lensmill.simulation.scene import Cutout, SurveyConditions
+from lensmill.simulation.optics import Optics, view_of
+from lensmill.simulation.scene import Cutout, PosedHost, SurveyConditions
 
-_SIGMAS_PER_DEVIATION = 1.4826
-"""For a normal distribution's median absolute deviation."""
 _UNSEEN_EDGE = 0.1
 """In standard deviations of a pixel."""
 _FULLEST_SKY = 0.8
 """The share of a well that the sky may fill."""
-_DEEPEST = 100
-"""Standard deviations below the sky. A pixel deeper than this holds a mark, such as -99, and no light."""
 
 
 class Exposure(NamedTuple):
@@ -42,24 +41,17 @@ class Exposure(NamedTuple):
     """Of an empty pixel, before any resampling."""
     sky: Image
     """The sky and dark current, whose mean is subtracted."""
-    cutout: Image | None
+    cutout: RealImage | None
     conditions: SurveyConditions
 
 
 class Camera:
     """Observes the scenes of one split. The background's cut-outs are assigned to the splits `shares`."""
 
-    def __init__(
-        self, survey: Survey, grid: Grid, seed: int, shares: Mapping[str, float], split: str
-    ) -> None:
-        self._survey = survey
-        self._grid = grid
-        self._psfs = {band.name: BandPsf(band, grid) for band in survey.bands}
-        self._psf_images = {
-            band.name: Cutouts(band.psf.path, band.psf.key, bands=1)
-            for band in survey.bands
-            if isinstance(band.psf, ImagePsf)
-        }
+    def __init__(self, survey: Survey, seed: int, shares: Mapping[str, float], split: str) -> None:
+        self._survey, view = survey, view_of(survey)
+        self.grid = view.grid
+        self._optics = Optics(view)
         bands, scale = survey.bands, survey.pixel_scale
         detector_pixels = _column([(scale / (band.detector_pixel_scale or scale)) ** 2 for band in bands])
         self._seconds = _column([band.exposure * band.exposures for band in bands])
@@ -68,7 +60,9 @@ class Camera:
             _column([band.exposures * band.read_noise**2 for band in bands]) * detector_pixels
         )
         self._full_rates = detector_pixels * _column([(b.full_well or math.inf) / b.exposure for b in bands])
-        is_correlated = survey.detector and survey.detector.correlated_noise and not survey.background
+        is_correlated = (
+            survey.detector and survey.detector.correlated_noise and not (survey.background or survey.hosts)
+        )
         taps = [
             noise_taps(
                 band.resampling if is_correlated else "none", (band.detector_pixel_scale or scale) / scale
@@ -79,41 +73,33 @@ class Camera:
         self._taps = np.array([np.pad(each, self._border - len(each) // 2) for each in taps])
         self._variance_shares = _column(list(map(variance_share, taps)))
         if background := survey.background:
-            self._cutouts = Cutouts(background.path, background.key, len(bands), survey.pixels)
+            self._cutouts = Backgrounds(background, view)
             if len(self._cutouts) < len(shares):
                 raise InputError(f"{background.path}: fewer cut-outs than splits; set `split_by: example`")
             self._own_cutouts = _cutouts_of(len(self._cutouts), seed, tuple(shares.items()), split)
-            own = background.zero_point
-            self._gains = _column(
-                [1 if own is None else 10 ** (0.4 * (band.zero_point - own)) for band in bands]
-            )
 
-    def draw_conditions(self, rng: np.random.Generator) -> SurveyConditions:
-        """Each band's PSF, and either its sky or one of the split's own cut-outs."""
-        survey, psf_fwhm, psf_image = self._survey, {}, {}
-        for band in survey.bands:
-            if isinstance(band.psf, ImagePsf):
-                psf_image[band.name] = seeds.below(len(self._psf_images[band.name]), rng)
-            elif not isinstance(band.psf, OpticalPsf):
-                low, high = band.psf.fwhm.bounds
-                psf_fwhm[band.name] = min(max(rounded_fwhm(band.psf.fwhm.draw(rng)), low), high)
-        if not survey.background:
-            sky = {band.name: band.sky.draw(rng) for band in survey.bands}
-            return SurveyConditions(psf_fwhm=psf_fwhm, psf_image=psf_image, sky=sky)
+    def draw_conditions(self, rng: np.random.Generator, host: PosedHost | None = None) -> SurveyConditions:
+        """Each band's PSF, unless the host has one; and the host, one of the split's cut-outs, or a sky."""
+        if host and host.host.star is not None:
+            return SurveyConditions(host=host)
+        conditions = self._optics.draw(rng)
+        if host:
+            return replace(conditions, host=host)
+        if not self._survey.background:
+            return replace(conditions, sky={band.name: band.sky.draw(rng) for band in self._survey.bands})
         number = int(self._own_cutouts[seeds.below(len(self._own_cutouts), rng)])
         mirrored, quarter_turns = divmod(seeds.below(8, rng), 4)
-        cutout = Cutout(number, quarter_turns, bool(mirrored))
-        return SurveyConditions(psf_fwhm=psf_fwhm, psf_image=psf_image, background=cutout)
+        return replace(conditions, background=Cutout(number, quarter_turns, bool(mirrored)))
 
     def exposure(self, conditions: SurveyConditions) -> Exposure | None:
-        """None if the cut-out has a missing pixel: one that is not finite, or far below the sky."""
+        """None if most of a cut-out's pixels are missing."""
         survey, factors = self._survey, self._by_band(conditions.exposure_factor, 1)
         if not (factors > 0).all():
             raise SettingsError("exposure_factor must be above 0")
-        seconds = self._seconds * factors
+        seconds, cutout = self._seconds * factors, self._cutout(conditions)
         try:
-            psfs = [self._psf(band, conditions) for band in survey.bands]
-            if not conditions.background:
+            psfs = self._psfs(conditions)
+            if not cutout:
                 glow = [10 ** (0.4 * (band.zero_point - conditions.sky[band.name])) for band in survey.bands]
                 sky: Any = _column(glow) * survey.pixel_scale**2 + self._dark
                 self._refuse_saturating(sky)
@@ -123,14 +109,9 @@ class Camera:
             raise SettingsError(
                 f"the scene's conditions lack the PSF or the sky of the band {band}"
             ) from None
-        cutout = self._cutout(conditions.background)
-        if not np.isfinite(cutout).all():
+        if not cutout.is_usable:
             return None
-        spread = _column([_noise_of(plane) for plane in cutout])
-        variance = np.maximum(spread**2, 1 / seconds**2)
-        if (cutout < np.median(cutout, axis=(1, 2), keepdims=True) - _DEEPEST * np.sqrt(variance)).any():
-            return None
-        return Exposure(psfs, seconds, variance, np.zeros_like(spread), cutout, conditions)
+        return Exposure(psfs, seconds, cutout.typical_variance, np.zeros_like(seconds), cutout, conditions)
 
     def significance(self, arcs: Image, variance: Image, exposure: Exposure) -> Image:
         """arcs² / variance in each pixel. Even under a noiseless sky, the arcs have their own noise."""
@@ -141,8 +122,10 @@ class Camera:
         """That of a filter that weights each pixel by arcs / variance, with the noise's correlation."""
         for mask in (each for each in exposure.conditions.artefacts if each.kind == "mask"):
             arcs = arcs.copy()
-            arcs[self._planes_of(mask)] *= 1 - mask.footprint(self._grid)
+            arcs[self._planes_of(mask)] *= 1 - mask.footprint(self.grid)
         squared = self.significance(arcs, variance, exposure).sum(axis=(1, 2))
+        if exposure.cutout:
+            squared = squared / exposure.cutout.correlation
         if self._border:
             scaled = np.asarray(arcs / np.sqrt(np.maximum(variance, np.finfo(np.float32).tiny)), np.float32)
             spread = (filtered(scaled, self._taps, self._border) ** 2).sum(axis=(1, 2))
@@ -151,45 +134,51 @@ class Camera:
 
     def blurred(self, subpixels: Image, exposure: Exposure, rates: PerBand | None = None) -> Image:
         """The pixels of a plane for each band; or, with `rates`, of one plane times each band's rate."""
-        image = observed(subpixels, exposure.psfs, self._grid)
+        image = observed(subpixels, exposure.psfs, self.grid)
         if calibration := exposure.conditions.calibration:
             image *= 10 ** (-0.4 * self._by_band(calibration, 0))
         return image if rates is None else image * _column(rates.tolist())
 
     def add_wings(self, image: Image, star: complex, rates: PerBand, exposure: Exposure) -> None:
         """Continues the PSF of a star at x + iy beyond its image, where the edge would show."""
-        pixels = self._grid.pixels
+        pixels = self.grid.pixels
         place = star / self._survey.pixel_scale + (pixels - 1) / 2 * (1 + 1j)
         for plane, psf, rate, variance in zip(
             image, exposure.psfs, rates, exposure.variance.flat, strict=True
         ):
-            if rate * psf.edge > _UNSEEN_EDGE * math.sqrt(variance):
+            if rate * psf.edge[0] > _UNSEEN_EDGE * math.sqrt(variance):
                 plane += rate * psf.wings(place, pixels)
 
-    def variance(self, light: Image, exposure: Exposure) -> Image:
-        """Of each pixel, before any resampling. A cut-out's own objects count too, where they stand out."""
-        if exposure.cutout is not None:
-            light = light + np.where(exposure.cutout**2 > 9 * exposure.variance, exposure.cutout, 0)
+    def variance(self, light: Image | None, exposure: Exposure) -> Image:
+        """Of each pixel, before any resampling, with the photons of `light` and of a cut-out's objects."""
+        if exposure.cutout:
+            return exposure.cutout.expected_variance(0 if light is None else light, exposure.seconds)
+        if light is None:
+            return exposure.variance
         return np.asarray(exposure.variance + np.maximum(light, 0) / exposure.seconds, np.float32)
 
-    def pixel_variance(self, light: Image, exposure: Exposure) -> Image:
-        """Of each pixel of the finished image."""
-        variance = self.variance(light, exposure)
+    def pixel_variance(self, light: Image, exposure: Exposure, is_observed: bool = False) -> Image:
+        """Of each pixel of the finished image, from the noiseless light or from the observed image."""
+        if exposure.cutout and is_observed:
+            variance = exposure.cutout.observed_variance(light, exposure.seconds)
+        else:
+            variance = self.variance(light, exposure)
         if self._border:
             variance *= self._variance_shares
         for mask in (each for each in exposure.conditions.artefacts if each.kind == "mask"):
-            variance[self._planes_of(mask)] *= 1 + MASKED_VARIANCE * mask.footprint(self._grid)
+            variance[self._planes_of(mask)] *= 1 + MASKED_VARIANCE * mask.footprint(self.grid)
         return variance
 
     def exposed(self, light: Image, exposure: Exposure, rng: np.random.Generator) -> Image:
         """The sky-subtracted image. A cut-out brings the sky's and the detector's noise with it."""
         wide = np.maximum(light, 0)
         if border := self._border:
-            edges = np.clip(np.arange(-border, self._grid.pixels + border), 0, self._grid.pixels - 1)
+            edges = np.clip(np.arange(-border, self.grid.pixels + border), 0, self.grid.pixels - 1)
             wide = wide[:, edges][:, :, edges]
         noise = shot_noise(np.ascontiguousarray((wide + exposure.sky.astype(float)) * exposure.seconds), rng)
-        if exposure.cutout is not None:
-            return self._marred(light + noise / exposure.seconds + exposure.cutout, exposure)
+        if cutout := exposure.cutout:
+            painted = cutout.image + (light + noise / exposure.seconds) * (cutout.variance > 0)
+            return self._marred(painted, exposure)
         add_noise(read := np.zeros_like(noise), 1, rng)
         noise += read * np.sqrt(self._read_variance * exposure.seconds / self._seconds)
         if border:
@@ -217,7 +206,7 @@ class Camera:
             sigma = np.sqrt(exposure.variance * self._variance_shares)
             image += sigma * self._by_band(conditions.sky_error, 0)
             for artefact in conditions.artefacts:
-                planes, footprint = self._planes_of(artefact), artefact.footprint(self._grid)
+                planes, footprint = self._planes_of(artefact), artefact.footprint(self.grid)
                 if artefact.kind == "mask":
                     image[planes] *= 1 - footprint
                 else:
@@ -235,39 +224,29 @@ class Camera:
     def _by_band(self, values: Mapping[str, float], default: float) -> Image:
         return _column([values.get(band.name, default) for band in self._survey.bands])
 
-    def _psf(self, band: Band, conditions: SurveyConditions) -> PsfKernel:
-        kernels = self._psfs[band.name]
-        if band.name in conditions.psf_fwhm and isinstance(band.psf, OpticalPsf | ImagePsf):
+    def _psfs(self, conditions: SurveyConditions) -> list[PsfKernel]:
+        posed = conditions.host
+        if not posed or posed.host.response is None or posed.host.star is None:
+            return [self._optics.kernel(band, conditions) for band in self._survey.bands]
+        if conditions.psf_fwhm or posed.host.response.shape[1] != response_side(self.grid):
             raise SettingsError(
-                f"psf_fwhm: the band {band.name} has a PSF of the kind {band.psf.kind}, with no FWHM"
+                "the host has its own PSF, so psf_fwhm, psf_pixels and supersampling cannot change"
             )
-        if isinstance(band.psf, OpticalPsf):
-            return kernels.optical(band.psf)
-        if isinstance(band.psf, ImagePsf):
-            (image,), where = self._psf_images[band.name].image(conditions.psf_image[band.name])
-            return kernels.from_image(band.psf, image, where)
-        return kernels.analytic(band.psf, conditions.psf_fwhm[band.name])
+        images = (turned(each, *posed[1:]) for each in (posed.host.response, posed.host.star))
+        return [PsfKernel.of(SampledPsf(*each), self.grid) for each in zip(*images, strict=True)]
 
-    def _cutout(self, cutout: Cutout) -> Image:
+    def _cutout(self, conditions: SurveyConditions) -> RealImage | None:
+        if posed := conditions.host:
+            if posed.host.image.shape != (len(self._survey.bands), self.grid.pixels, self.grid.pixels):
+                raise SettingsError(
+                    "the scene's host was prepared for other bands or pixels than the recipe's"
+                )
+            return image_of(posed.host).turned(*posed[1:])
+        if not (cutout := conditions.background):
+            return None
         if not (self._survey.background and 0 <= cutout.number < len(self._cutouts)):
             raise SettingsError(f"the recipe has no background cut-out number {cutout.number}")
-        planes, pixels = self._cutouts.image(cutout.number)[0], self._grid.pixels
-        top, left = ((side - pixels) // 2 for side in planes.shape[1:])
-        rotation = Orientation.of(cutout.quarter_turns, cutout.mirrored).apply
-        return (
-            np.array([rotation(plane[top : top + pixels, left : left + pixels]) for plane in planes])
-            * self._gains
-        )
-
-
-def _noise_of(plane: Image) -> float:
-    """The standard deviation of a cut-out's sky. Runs of zeros are padding or masks, and do not count."""
-    if (is_zero := plane == 0).any():
-        from scipy import ndimage
-
-        is_padding = ndimage.binary_opening(is_zero, np.ones((3, 3), bool))
-        plane = plane if is_padding.all() else plane[~is_padding]
-    return _SIGMAS_PER_DEVIATION * float(np.median(np.abs(plane - np.median(plane))))
+        return self._cutouts[cutout.number].turned(*cutout[1:])
 
 
 def _column(values: Sequence[float]) -> Image:

@@ -4,6 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -129,8 +130,10 @@ class SurveyCandidates(Candidates):
     def _candidate(self, streams: Streams) -> Accepted | str:
         population, renderer, cuts = self._population, self._renderer, self._cuts
 
-        if population.label(streams.index) == "sky":
-            return self._sky_object(streams)
+        if (label := population.label(streams.index)) == "sky":
+            return self._other_object(population.draw_sky_object(streams), streams)
+        if isinstance(label, int):
+            return self._other_object(population.draw_real_object(label, streams), streams)
 
         # The source is placed by the smooth mass alone, so that subhalos do not move it.
         if not (scene := population.draw_lens(streams)):
@@ -161,7 +164,7 @@ class SurveyCandidates(Candidates):
         if reason := cuts.failed_by(measured):
             return reason
 
-        if not (exposure := self._exposure(streams)):
+        if not (exposure := self._exposure(scene, streams)):
             return "background_not_finite"
         measured["resolved"] = renderer.is_resolved(scene, deflection, arcs[0], exposure)
         if reason := cuts.failed_by(measured):
@@ -177,32 +180,32 @@ class SurveyCandidates(Candidates):
         if not renderer.is_countable(light, arc_light, exposure):
             return selection.NOT_FINITE
         measured["signal_to_noise"] = renderer.signal_to_noise(arc_light, light + arc_light, exposure)
-        measured["contrast"] = contrast(arc_light, light)
+        measured["contrast"] = contrast(arc_light, light, exposure)
         if reason := cuts.failed_by(measured):
             return reason
 
-        if population.label(streams.index) != "lens":
+        if label != "lens":
             scene = scene.without_sources()
         elif "images" not in measured:
             measured["images"] = renderer.count_images(scene, deflection)
         rendered = Rendered(deflection, exposure, light, arc_light, measured)
         return scene, *renderer.record(scene, rendered, streams["noise"])
 
-    def _sky_object(self, streams: Streams) -> Accepted | str:
+    def _other_object(self, scene: Scene, streams: Streams) -> Accepted | str:
         """A negative that is no lens galaxy. No cut applies to it."""
         renderer = self._renderer
-        if not (exposure := self._exposure(streams)):
+        if not (exposure := self._exposure(scene, streams)):
             return "background_not_finite"
-        scene = self._population.draw_sky_object(exposure.conditions, streams)
+        scene = replace(scene, conditions=exposure.conditions)
         light = renderer.foreground(scene, exposure)
         if not renderer.camera.is_countable(light, exposure):
             return selection.NOT_FINITE
         rendered = Rendered(renderer.deflect(scene), exposure, light, None, {})
         return scene, *renderer.record(scene, rendered, streams["noise"])
 
-    def _exposure(self, streams: Streams) -> Exposure | None:
+    def _exposure(self, scene: Scene, streams: Streams) -> Exposure | None:
         camera, survey = self._renderer.camera, self._survey
-        conditions = camera.draw_conditions(streams["conditions"])
+        conditions = camera.draw_conditions(streams["conditions"], getattr(scene.conditions, "host", None))
         if survey.detector or survey.spectra:
             conditions = varied(conditions, survey, streams["detector"])
         return camera.exposure(conditions)

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from lensmill import seeds
+from lensmill.array_files.settings import paths_of
 from lensmill.datasets.plan import UNSPLIT, Plan, Task
 from lensmill.datasets.producers import DatasetProducer, Producer
 from lensmill.datasets.reader import DataFile, Dataset
@@ -13,7 +14,10 @@ from lensmill.datasets.shards import Element
 from lensmill.inputs.galaxies import augment as galaxies
 from lensmill.inputs.galaxies.cosmos import CosmosProducer
 from lensmill.inputs.galaxies.settings import GalaxyAugmentation
+from lensmill.inputs.galaxies.stamps import StampProducer
 from lensmill.inputs.galaxies.synthetic import SyntheticGalaxyProducer
+from lensmill.inputs.images.hosts import HostProducer
+from lensmill.inputs.images.settings import RealObjects
 from lensmill.inputs.kappa import augment as kappa
 from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.inputs.kappa.settings import KappaAugmentation
@@ -22,18 +26,24 @@ from lensmill.inputs.vae.decoder import BATCH
 from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sampler
 from lensmill.physics.masses import MassSettings
 from lensmill.recipe import schema as recipes
-from lensmill.recipe.schema import GalaxySet, KappaSet, Recipe
+from lensmill.recipe.schema import GalaxySet, KappaSet, Recipe, SurveyRecipe
+from lensmill.recipe.survey import Survey
+from lensmill.records.hosts import Host
 from lensmill.records.kinds import Galaxy, KappaMap
+from lensmill.simulation.optics import typical_stars, view_of
 
-Parent = Galaxy | KappaMap
-READ_KINDS = {"cosmos", "maps", "records"}
+Parent = Galaxy | KappaMap | Host
+READ_KINDS = {"cosmos", "images", "maps", "records", "hosts"}
 """The kinds of set that are read from files. Any other makes parents that no other set has."""
 
+_KINDS: dict[str, type[Parent]] = {"galaxies": Galaxy, "kappa": KappaMap, "hosts": Host}
+_CUT_TO = {"bands", "reference_band", "pixel_scale", "pixels", "psf_pixels", "supersampling"}
 _TASKS = 64
 _LARGEST_TASK = 500
 _USED_WHEN_RENDERING = {
     "weight",
     "augment",
+    *("follow", "angle_offset", "axis_ratio_offset", "centre_offset", "negatives"),
     "effective_einstein_radius",
     "censai_einstein_radius",
     *GalaxyAugmentation.model_fields,
@@ -43,7 +53,7 @@ _USED_WHEN_RENDERING = {
 
 @dataclass(frozen=True)
 class ParentSet:
-    """One entry of a recipe's `galaxies` or `kappa`."""
+    """One entry of a recipe's `galaxies` or `kappa`; or its hosts, or one of their pools of negatives."""
 
     recipe: Recipe
     role: str
@@ -52,17 +62,48 @@ class ParentSet:
     @property
     def name(self) -> str:
         """As messages call it."""
-        return f"{self.role}[{self.position}]"
+        return (
+            list(self._survey.host_sets)[self.position]
+            if self.role == "hosts"
+            else f"{self.role}[{self.position}]"
+        )
 
     @property
-    def settings(self) -> GalaxySet | KappaSet:
+    def settings(self) -> GalaxySet | KappaSet | RealObjects:
         """The entry itself."""
-        return getattr(self.recipe, self.role)[self.position]
+        return (
+            self._survey.host_sets[self.name]
+            if self.role == "hosts"
+            else getattr(self.recipe, self.role)[self.position]
+        )
+
+    @property
+    def source(self) -> str:
+        """Where its parents come from: the entry's `kind`."""
+        return getattr(self.settings, "kind", self.role)
 
     @property
     def kind(self) -> type[Parent]:
         """The type of its records."""
-        return Galaxy if self.role == "galaxies" else KappaMap
+        return _KINDS[self.role]
+
+    @property
+    def paths(self) -> list[str]:
+        """The files, folders and globs that it names."""
+        settings = self.settings
+        if isinstance(settings, RealObjects):
+            named = paths_of([settings.image, settings.psf], self._bands)
+            return [*filter(None, [settings.catalogue]), *named]
+        path = getattr(settings, "path", [])
+        return path if isinstance(path, list) else [path]
+
+    @property
+    def _survey(self) -> Survey:
+        return cast(SurveyRecipe, self.recipe).survey
+
+    @property
+    def _bands(self) -> list[str]:
+        return self._survey.band_names if isinstance(self.recipe, SurveyRecipe) else []
 
     @property
     def shares(self) -> Mapping[str, float]:
@@ -78,11 +119,15 @@ class ParentSet:
     def pool_settings(self) -> dict[str, Any]:
         """All that decides its pool."""
         drawn = self.settings.model_dump(mode="json", exclude=_USED_WHEN_RENDERING)
+        if self.role == "hosts":
+            drawn["survey"] = self._survey.model_dump(mode="json", include=_CUT_TO)
+        elif self.source == "images":
+            drawn["survey"] = self._bands
         return {**drawn, "seed": self.recipe.seed, "splits": dict(self.shares)}
 
     def is_assigned_with(self, other: "ParentSet") -> bool:
         """Whether an id that both have must go to one split, as in all sets that are read from files."""
-        are_read = {self.settings.kind, other.settings.kind} <= READ_KINDS
+        are_read = {self.source, other.source} <= READ_KINDS
         return self is other or (are_read and self.role == other.role and len(self.shares) > 1)
 
     @cached_property
@@ -96,7 +141,11 @@ class ParentSet:
         own_seed = int(seeds.generator(self.recipe.seed, self.name).integers(2**63))
         match settings := self.settings:
             case recipes.CosmosSet():
-                return CosmosProducer(settings, self.recipe.seed, spectra=False)
+                return CosmosProducer(settings, self.recipe.seed, spectra=False, weighted=settings.weighted)
+            case recipes.ImageSet():
+                return StampProducer(settings, self._bands)
+            case RealObjects():
+                return HostProducer(settings, view_of(self._survey), typical_stars)
             case recipes.SyntheticGalaxySet():
                 return SyntheticGalaxyProducer(settings, own_seed)
             case recipes.MapSet():
@@ -114,10 +163,14 @@ class ParentSet:
 
 
 def parent_sets(recipe: Recipe) -> list[ParentSet]:
-    """The recipe's sets that have parents: galaxies, then kappa."""
+    """The recipe's sets that have parents: galaxies, then kappa, then hosts."""
     listed = ((role, *entry) for role in ("galaxies", "kappa") for entry in enumerate(getattr(recipe, role)))
     analytic = MassSettings | recipes.SersicSet
-    return [ParentSet(recipe, role, n) for role, n, each in listed if not isinstance(each, analytic)]
+    hosts = range(len(recipe.survey.host_sets) if isinstance(recipe, SurveyRecipe) else 0)
+    return [
+        *(ParentSet(recipe, role, n) for role, n, each in listed if not isinstance(each, analytic)),
+        *(ParentSet(recipe, "hosts", n) for n in hosts),
+    ]
 
 
 def inputs_of(sets: Iterable[ParentSet]) -> dict[str, str]:
@@ -136,6 +189,8 @@ def parent_key(parent: Parent) -> int:
 
 def parent_id(parent: Parent) -> int:
     """The id of a record in a pool."""
+    if isinstance(parent, Host):
+        return parent.key
     number = parent.galaxy_id if isinstance(parent, Galaxy) else parent.kappa_id
     assert number is not None
     return number

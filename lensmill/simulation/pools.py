@@ -80,7 +80,7 @@ def pool_shuffle(pools: str, parents: ParentSet, scratch: str) -> Shuffle:
 
 
 class Window:
-    """Some parents to draw from, each equally likely however many records it has."""
+    """Some parents to draw from, each as likely as its weight says, however many records it has."""
 
     def __init__(
         self, records: Sequence[Parent], weights: Sequence[float], order: Sequence[int] = ()
@@ -109,8 +109,8 @@ class Pool:
         ):
             raise InputError(f"{folder} is no finished pool of {parents.name}; PreparePools makes one")
         self.inputs = manifest.inputs
-        self.shape = manifest.features["image" if parents.kind.kind == "galaxy" else "kappa"].shape
-        """Of its stamps or maps; None for a side that varies."""
+        self.shape = manifest.features[next(iter(parents.kind.features().values())).key].shape
+        """Of its stamps, maps or cut-outs; None for a side that varies."""
         self._kind = parents.kind
         self._labels = (parents.recipe.seed, parents.name, split)
         self._chunks = list(files_of(folder, manifest))
@@ -133,7 +133,7 @@ class Pool:
             self._assignment.rows(np.array([parent_key(each) for each in records]))
         ]
         order = seeds.generator(*self._labels, block).permutation(self.block)
-        return Window(records, (1 / sizes).tolist(), order.tolist())
+        return Window(records, (list(map(_weight, records)) / sizes).tolist(), order.tolist())
 
 
 class PoolReader:
@@ -173,7 +173,11 @@ class FixedParents:
         self._parents = parents
 
     def samplers(self, split: str) -> Mapping[str, ParentSampler]:
-        return {name: Window(own, [1] * len(own)) for name, own in self._parents.items()}
+        return {name: Window(own, list(map(_weight, own))) for name, own in self._parents.items()}
+
+
+def _weight(parent: Parent) -> float:
+    return getattr(parent, "weight", None) or 1
 
 
 def _size_of(chunk: list[Parent]) -> int:

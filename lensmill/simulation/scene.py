@@ -15,9 +15,12 @@ from lensmill.physics.cosmology import (
     Planes,
     checked_cosmology,
 )
+from lensmill.physics.grid import Ellipse
 from lensmill.physics.lights import FramedStamp, Light
 from lensmill.physics.masses import Mass
+from lensmill.physics.real_image import turned_point
 from lensmill.physics.stars import Star
+from lensmill.records.hosts import Host
 from lensmill.records.slots import Truth
 
 OF_THE_ARCS = (
@@ -51,6 +54,36 @@ class Cutout(NamedTuple):
     mirrored: bool = False
 
 
+class PosedHost(NamedTuple):
+    """The real object that a scene is painted on, and how it is rotated, with its PSF."""
+
+    host: Host
+    quarter_turns: int = 0
+    mirrored: bool = False
+
+    @property
+    def shape(self) -> Ellipse:
+        """That of its light, in this pose."""
+        host, pose = self.host, self[1:]
+        direction = turned_point(Ellipse(0, 1, host.angle or 0).direction, *pose)
+        angle = math.degrees(math.atan2(direction.imag, direction.real)) % 180
+        return Ellipse(turned_point(complex(host.x or 0, host.y or 0), *pose), host.axis_ratio or 1, angle)
+
+    def truth(self) -> Truth:
+        """Its columns of the truth. An object from a pool of negatives has only its id, place and pose."""
+        host = self.host
+        row: Truth = {
+            "object_id": host.name[0],
+            "host_turns": self.quarter_turns,
+            "host_mirrored": self.mirrored,
+        }
+        row.update(zip(("ra", "dec"), map(float, host.extras.get("position", ())), strict=False))
+        if host.magnitudes is not None:
+            row |= {"host_id": host.key if host.is_numbered else host.name[0], "host_radius": host.radius}
+            row |= self.shape.columns("host")
+        return row
+
+
 @dataclass(frozen=True, kw_only=True)
 class SurveyConditions:
     """How a survey sees a scene. Each mapping is by the band's name, and has the bands that it applies to."""
@@ -69,6 +102,7 @@ class SurveyConditions:
     sky_error: Mapping[str, float] = field(default_factory=dict)
     """What the sky's subtraction leaves in each pixel, in standard deviations of an empty one."""
     artefacts: Sequence[Artefact] = ()
+    host: PosedHost | None = field(default=None, repr=False)
 
     def truth(self) -> Truth:
         """Its columns of the truth."""
@@ -82,7 +116,7 @@ class SurveyConditions:
             row.update(
                 zip(("background", "background_turns", "background_mirrored"), self.background, strict=True)
             )
-        return row
+        return row | self.host.truth() if self.host else row
 
 
 @dataclass(frozen=True, kw_only=True)

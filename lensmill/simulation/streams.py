@@ -11,6 +11,8 @@ from lensmill import seeds
 
 StreamName = Literal[
     "redshifts",  # With a population, the Einstein radius too.
+    "host",  # Which host or real negative, and its pose.
+    "following",  # How the mass differs from the host's light.
     "mass",  # Which set and which map, its place, its shape or framing, and its Einstein radius; the shear.
     "environment",  # The masses of companions and of a group.
     "subhalos",

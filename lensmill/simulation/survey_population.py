@@ -1,9 +1,11 @@
 """Drawing a survey's scenes, in steps, since the source is placed by the lens's caustics."""
 
 import math
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +23,7 @@ from lensmill.physics.masses.power_law import PowerLaw
 from lensmill.physics.masses.shear import Shear
 from lensmill.physics.masses.subhalo import SUBHALO_COLUMNS, draw_subhalos
 from lensmill.physics.photometry import Photometry
+from lensmill.physics.stamps import band_fluxes
 from lensmill.recipe.schema import SersicSet, SurveyRecipe
 from lensmill.recipe.survey import LABEL_BLOCK
 from lensmill.records.slots import Truth
@@ -28,14 +31,15 @@ from lensmill.seeds import below, draw_direction
 from lensmill.simulation.environments import caustics_of, draw_middle, draw_surroundings
 from lensmill.simulation.foreground import Foreground
 from lensmill.simulation.galaxy_types import Galaxies
+from lensmill.simulation.hosts import HostLenses
 from lensmill.simulation.pools import ParentSampler
 from lensmill.simulation.populations import Population
 from lensmill.simulation.scene import Scene, SurveyConditions
 from lensmill.simulation.sky_objects import SkyObjects, SourceShape, placed
 from lensmill.simulation.streams import Streams
 
-Label = Literal["lens", "matched", "sky"]
-"""A lens; a negative that is a lens without its arcs; or a negative that is any other object."""
+Label = Literal["lens", "matched", "sky"] | int
+"""A lens; a lens without its arcs; any other simulated object; or a real one, by its place in `host_sets`."""
 _LEAST_RADIUS = 0.5
 """In arcseconds: stands in for the Einstein radius of a mass that has none."""
 
@@ -56,6 +60,7 @@ class SurveyPopulation(Population):
         self._galaxies = Galaxies(survey, recipe.cosmology)
         self._sky = SkyObjects(survey, self._galaxies, recipe.cosmology)
         self._foreground = Foreground(survey, self._photometry, self._galaxies, self._sky)
+        self._hosts = HostLenses(survey, recipe.kappa, samplers, self._galaxies) if survey.hosts else None
 
     def label(self, index: int) -> Label:
         """Each label's share is exact in each block of examples, and the order within one is random."""
@@ -68,6 +73,9 @@ class SurveyPopulation(Population):
         count = round((start + size) * negatives.share) - round(start * negatives.share)
         if rank >= count:
             return "lens"
+        if self._survey.hosts and self._survey.hosts.negatives:
+            weights = list(accumulate(getattr(each, "weight", 0) for each in self._survey.host_sets.values()))
+            return bisect_right(weights, (rank + 0.5) / count * weights[-1]) or "matched"
         return "sky" if negatives.sky and rank < round(count * negatives.sky.share) else "matched"
 
     def draw_lens(self, streams: Streams) -> Scene | None:
@@ -75,6 +83,8 @@ class SurveyPopulation(Population):
         survey, notes, rng = self._survey, dict[str, Any](), streams["redshifts"]
         pair = self._draw_pair(rng, notes) if survey.population else None
         z_lens, z_source = pair[:2] if pair else (survey.z_lens.draw(rng), survey.z_source.draw(rng))
+        host = self._hosts.draw(0, streams, notes) if self._hosts else None
+        z_lens = (host and host.host.redshift) or z_lens
         if z_source <= z_lens:
             return None
         planes, rng = Planes.at(z_lens, z_source, self._recipe.cosmology), streams["mass"]
@@ -88,15 +98,26 @@ class SurveyPopulation(Population):
             mass = replace(drawn, x=centre.real, y=centre.imag, as_stored=self._maps_as_stored)
         if pair:
             mass, notes["velocity_dispersion"] = _with_radius(mass, pair.theta_e), pair.dispersion
+        if host and self._hosts:
+            mass = self._hosts.following(mass, settings, host, planes, streams, notes)
         others: list[PowerLaw] = []
         if survey.environment:
             mass, others = self._surrounded(mass, pair, planes, streams["environment"], notes)
         peak = mass.shape(planes).centre
         masses = (mass, Shear(gamma_1=shear.real, gamma_2=shear.imag, x=peak.real, y=peak.imag), *others)
-        return self._scene(streams, z_lens=z_lens, z_source=z_source, masses=masses, notes=notes)
+        return self._scene(
+            streams,
+            z_lens=z_lens,
+            z_source=z_source,
+            masses=masses,
+            conditions=SurveyConditions(host=host),
+            notes=notes,
+        )
 
     def lens_magnitude(self, scene: Scene, streams: Streams) -> float:
-        """That in the reference band of the galaxy that `add_foreground` will give the lens."""
+        """In the reference band: of the galaxy that `add_foreground` will give the lens, or of its host."""
+        if not self._survey.lens_light:
+            return scene.notes[f"lens_magnitude_{scene.reference_band}"]
         galaxy = self._foreground.lens_galaxy(scene, streams["lens_light"], dict(scene.notes))
         return galaxy.magnitudes[scene.reference_band]
 
@@ -125,12 +146,26 @@ class SurveyPopulation(Population):
             )
         notes["galaxy_set"], light = self._shapes(streams.index, streams.attempt)(rng)
         settings: Any = self._recipe.galaxies[notes["galaxy_set"]]
+        if isinstance(light, Stamp) and len(fluxes := band_fluxes(light.galaxy, light.crop)) == len(
+            magnitudes
+        ):
+            magnitudes = self._own_colours(fluxes, magnitudes[scene.reference_band], notes)
         if isinstance(light, Stamp) and (most := min(settings.crop, settings.max_shift)):
             notes["galaxy_shift_x"], notes["galaxy_shift_y"] = shift = draw_shift(most, rng)
             position -= complex(*shift) * radius / (light.cleaned.half_light_radius or 1)
         return replace(
             scene, sources=(placed(light, position, radius=radius, magnitudes=magnitudes),), notes=notes
         )
+
+    def _own_colours(self, fluxes: Sequence[float], magnitude: float, notes: Truth) -> dict[str, float]:
+        """A stamp's colours take the place of a spectrum's. A dark band is 10 magnitudes fainter."""
+        own = [-2.5 * math.log10(max(flux, 1e-4 * max(fluxes), 1e-30)) for flux in fluxes]
+        for name in ("source_sed", "source_type", "source_dust"):
+            notes.pop(name, None)
+        magnitudes = self._galaxies.coloured(
+            magnitude - notes.get(f"source_colour_{self._photometry.reference_band}", 0), own
+        )
+        return {band: each + notes.get(f"source_colour_{band}", 0) for band, each in magnitudes.items()}
 
     def add_subhalos(self, scene: Scene, streams: Streams) -> Scene:
         """Scatters subhalos around the main mass, if the recipe has them."""
@@ -163,8 +198,18 @@ class SurveyPopulation(Population):
             notes=notes,
         )
 
-    def draw_sky_object(self, conditions: SurveyConditions, streams: Streams) -> Scene:
-        """A whole scene that has no mass, around any object of the sky. Its redshifts mean nothing."""
+    def draw_real_object(self, position: int, streams: Streams) -> Scene:
+        """A scene of one of the hosts' pools of negatives. It has no mass, and its redshifts mean nothing."""
+        assert self._hosts and self._survey.hosts
+        notes: Truth = {"class": list(self._survey.hosts.negatives)[position - 1]}
+        conditions = SurveyConditions(host=self._hosts.draw(position, streams, notes))
+        lights = tuple(self._foreground.field(streams, notes))
+        return self._scene(
+            streams, z_lens=0.5, z_source=1.5, masses=(), lights=lights, conditions=conditions, notes=notes
+        )
+
+    def draw_sky_object(self, streams: Streams) -> Scene:
+        """The same for any simulated object of the sky."""
         survey, rng, notes = self._survey, streams["object"], dict[str, Any]()
         assert survey.negatives and survey.negatives.sky
         place, shapes = (
@@ -173,9 +218,7 @@ class SurveyPopulation(Population):
         )
         central = self._sky.negative(survey.negatives.sky, place, shapes, rng, notes)
         lights = (*central, *self._foreground.field(streams, notes))
-        return self._scene(
-            streams, z_lens=0.5, z_source=1.5, masses=(), lights=lights, conditions=conditions, notes=notes
-        )
+        return self._scene(streams, z_lens=0.5, z_source=1.5, masses=(), lights=lights, notes=notes)
 
     @cached_property
     def _lens_counts(self) -> LensCounts:
@@ -223,7 +266,7 @@ class SurveyPopulation(Population):
             if "velocity_dispersion" in notes:
                 notes["velocity_dispersion"] *= math.sqrt(own / theta_e)
         centre = mass.shape(planes).centre
-        if is_group and not is_map:
+        if is_group and not is_map and not self._hosts:
             centre -= draw_middle(settings, others, 0.4 * self._survey.pixels * self._survey.pixel_scale, rng)
         moved = [replace(each, x=each.x + centre.real, y=each.y + centre.imag) for each in others]
         return mass if is_map else _changed(mass, x=centre.real, y=centre.imag), moved

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple, cast
 
@@ -12,17 +13,16 @@ from lensmill.arrays import Image, read_only
 from lensmill.errors import InputError, SettingsError
 from lensmill.limits import MAX_RAYS
 from lensmill.physics.einstein_radius import effective_radius
-from lensmill.physics.grid import Grid
-from lensmill.physics.lights import FramedStamp, Light
+from lensmill.physics.lights import FramedStamp, Light, Stamp
 from lensmill.physics.photometry import PerBand, Photometry
 from lensmill.physics.ray_tracing import count_images, trace, trace_finely
 from lensmill.physics.stars import Star
 from lensmill.recipe.schema import SurveyRecipe
-from lensmill.recipe.sky import Stretch
 from lensmill.records.slots import Truth
 from lensmill.records.survey import NO_PARENT, SurveyImage
 from lensmill.simulation.camera import Camera, Exposure
 from lensmill.simulation.scene import Scene, SurveyConditions
+from lensmill.simulation.stretch import stretched
 
 
 class DeflectionField(NamedTuple):
@@ -39,7 +39,7 @@ class DeflectionField(NamedTuple):
 
 
 class Arcs(NamedTuple):
-    """One source after lensing, on subpixels and for a flux of 1; and its flux in each band."""
+    """One source after lensing, for a flux of 1: a plane of subpixels, or one for each band."""
 
     lensed: Image
     rates: PerBand
@@ -69,8 +69,8 @@ class SurveyRenderer:
     def __init__(self, recipe: SurveyRecipe, split: str) -> None:
         self._survey = survey = recipe.survey
         self._photometry = Photometry(survey.bands, survey.reference_band)
-        self.grid = Grid.of(survey.pixels, survey.pixel_scale, survey.psf_pixels, survey.supersampling)
-        self.camera = Camera(survey, self.grid, recipe.seed, recipe.parent_shares, split)
+        self.camera = Camera(survey, recipe.seed, recipe.parent_shares, split)
+        self.grid = self.camera.grid
 
     def render(self, scene: Scene, noise: Generator) -> tuple[SurveyImage, Truth]:
         """All the steps: a scene's record, and its whole truth."""
@@ -82,7 +82,7 @@ class SurveyRenderer:
         if not np.isfinite(deflection.alpha).all():
             raise SettingsError("the deflection of the scene's masses is not finite")
         if not exposure:
-            raise InputError("the scene's background cut-out has missing pixels")
+            raise InputError("the scene's background cut-out lacks most of its pixels")
         if not all(map(self.fits, _sources(scene))):
             raise SettingsError(f"a source may span at most {MAX_RAYS:,} subpixels")
         arcs = self.trace(scene, deflection)
@@ -93,7 +93,7 @@ class SurveyRenderer:
         if arcs:
             measured.update(images=self.count_images(scene, deflection), magnification=arcs[0].magnification)
             measured["signal_to_noise"] = self.signal_to_noise(arc_light, light + arc_light, exposure)
-            measured["contrast"] = contrast(arc_light, light)
+            measured["contrast"] = contrast(arc_light, light, exposure)
             measured["resolved"] = self.is_resolved(scene, deflection, arcs[0], exposure)
         return self.record(scene, Rendered(deflection, exposure, light, arc_light, measured), noise)
 
@@ -129,12 +129,14 @@ class SurveyRenderer:
             size = source.size / grid.subpixel
             zoom = math.ceil(_ZOOMED / max(size, _ZOOMED / _GREATEST_ZOOM)) if size < _RESOLVED else 1
             zoom = min(zoom, max(int(MAX_RAYS / 8 * grid.subpixel / source.reach(grid.subpixel / zoom)), 1))
-            portrait, place = self._portrait(source, zoom), grid.place(source.centre)
-            if zoom > 1:
-                lensed = trace_finely(portrait, zoom, place, deflection.alpha)
-            else:
-                lensed = trace(portrait, place, deflection.alpha)
-            magnification = float(lensed[grid.inner, grid.inner].sum())
+            place, planes = grid.place(source.centre), []
+            for portrait in (self._portrait(each, zoom) for each in self._in_each_band(source)):
+                if zoom > 1:
+                    planes.append(trace_finely(portrait, zoom, place, deflection.alpha))
+                else:
+                    planes.append(trace(portrait, place, deflection.alpha))
+            lensed = planes[0] if len(planes) == 1 else np.array(planes)
+            magnification = float(planes[self._survey.reference % len(planes)][grid.inner, grid.inner].sum())
             found.append(Arcs(lensed, self._photometry.rates(source.magnitudes), magnification))
         return found
 
@@ -146,6 +148,17 @@ class SurveyRenderer:
         )
         theta_e = deflection.einstein_radius or (scene.masses and getattr(scene.masses[0], "theta_e", 0)) or 0
         return bool(theta_e**2 > radius**2 + seeing**2 / 4 and arcs.magnification * radius > seeing)
+
+    def _in_each_band(self, source: Light) -> Sequence[Light]:
+        """A stamp that has the survey's bands differs between them. Any other source is the same in all."""
+        count = len(self._survey.bands)
+        if (
+            isinstance(source, Stamp)
+            and source.galaxy.planes is not None
+            and len(source.galaxy.planes) == count
+        ):
+            return [replace(source, band=number) for number in range(count)]
+        return [source]
 
     def _portrait(self, source: Light, zoom: int) -> Image:
         """No larger than the galaxy, so most rays miss it cheaply. The stored one has the same middle."""
@@ -176,7 +189,7 @@ class SurveyRenderer:
 
     def signal_to_noise(self, arc_light: Image, all_light: Image | None, exposure: Exposure) -> float:
         """That of a filter matched to the arcs: under the sky alone, or with `all_light`'s noise."""
-        variance = exposure.variance if all_light is None else self.camera.variance(all_light, exposure)
+        variance = self.camera.variance(all_light, exposure)
         with np.errstate(over="ignore", invalid="ignore"):
             return self.camera.signal_to_noise(arc_light, variance, exposure)
 
@@ -192,7 +205,7 @@ class SurveyRenderer:
         flux = np.float32(survey.arc_flux)
         arcs = flux * arc_light if scene.sources and arc_light is not None else np.zeros_like(light)
         image = camera.exposed(light := light + arcs, exposure, noise)
-        seen = image if exposure.cutout is None else image - exposure.cutout
+        is_observed = survey.variance == "observed"
         x, y = deflection.alpha
         on_request = {
             "kappa": lambda: grid.binned(np.gradient(x, axis=1) + np.gradient(y, axis=0)) / 2,
@@ -205,11 +218,13 @@ class SurveyRenderer:
         fields = self._from_the_truth(truth)
         fields.update((name, read_only(on_request[name]())) for name in survey.store)
         if survey.stretch:
-            fields["rgb"] = read_only(self._stretched(image, survey.stretch))
+            fields["rgb"] = read_only(stretched(image, survey))
+        if "object_id" in truth:
+            fields["extras"] = {"object id": truth["object_id"]}
         return SurveyImage(
             image=_bands_last(image),
             variance=_bands_last(
-                camera.pixel_variance(light if survey.variance == "expected" else seen, exposure)
+                camera.pixel_variance(image if is_observed else light, exposure, is_observed)
             ),
             psf=_bands_last(np.array([psf.image for psf in exposure.psfs])),
             bands=tuple(survey.band_names),
@@ -224,22 +239,9 @@ class SurveyRenderer:
             return np.zeros((side, side, bands), np.float32)
         source = _sources(scene)[0]
         rates = self._photometry.rates(source.magnitudes).astype(np.float32)
-        return _framed(self._portrait(source, 1), side)[..., None] * rates
-
-    def _stretched(self, image: Image, stretch: Stretch) -> Image:
-        names = self._survey.band_names
-        chosen = [
-            names.index(name) for name in stretch.bands or (names[-1], names[len(names) // 2], names[0])
-        ]
-        scales = stretch.scales * 10 ** (0.4 * (stretch.zero_point - self._photometry.zero_points[chosen]))
-        flux = image[chosen].transpose(1, 2, 0) * scales
-        driver = (
-            stretch.alpha
-            * stretch.q
-            * (flux.sum(axis=-1, keepdims=True) if stretch.kind == "lupton" else flux)
+        return (
+            np.dstack([_framed(self._portrait(each, 1), side) for each in self._in_each_band(source)]) * rates
         )
-        compression = np.divide(np.arcsinh(driver), driver, out=np.ones_like(driver), where=driver != 0)
-        return np.floor(255 * np.clip(stretch.alpha * flux * compression, 0, 1)).astype(np.float32)
 
     def _from_the_truth(self, truth: Truth) -> dict[str, Any]:
         fields: dict[str, Any] = {name: truth.get(name) or 0 for name in SurveyImage.truth_fields()}
@@ -253,9 +255,10 @@ class SurveyRenderer:
         return fields
 
 
-def contrast(arc_light: Image, light: Image) -> float:
+def contrast(arc_light: Image, light: Image, exposure: Exposure) -> float:
     """The arcs' share of all light, averaged over the arcs' own, in the band where it is greatest."""
     arcs = np.maximum(arc_light, 0) + np.float32(1e-30)
+    light = light + exposure.cutout.objects if exposure.cutout else light
     return float(
         ((arcs * (arcs / (arcs + np.maximum(light, 0)))).sum(axis=(1, 2)) / arcs.sum(axis=(1, 2))).max()
     )

@@ -58,6 +58,14 @@ class Catalog:
             int(text) if re.fullmatch(r"-?\d{1,18}", text) else xxhash.xxh3_64_intdigest(text.encode()) >> 1
         )
 
+    def weight(self, row: int) -> float | None:
+        """A galaxy's WEIGHT, if any. It makes up for the large galaxies that are lost at images' edges."""
+        if "WEIGHT" not in self.table:
+            return None
+        if not 0 <= (weight := float(self.table["WEIGHT"][row])) < 1e30:
+            raise InputError(f"{self.path}: row {row}: its WEIGHT is {weight:g}; set weighted to false")
+        return weight
+
     def attributes(self, row: int) -> dict[str, float]:
         """What the table of fits knows of a galaxy."""
         found = {

@@ -35,6 +35,8 @@ class CosmosProducer(NumberedProducer):
     spectra: bool = True
     """Whether records get `psf` and `ps`."""
     attributes: bool = False
+    weighted: bool = False
+    """Whether records get the catalogue's WEIGHT. A galaxy whose weight is 0 is then left out."""
     _job: str = field(default_factory=lambda: uuid4().hex, init=False)
     kind = Galaxy
 
@@ -87,6 +89,8 @@ class CosmosProducer(NumberedProducer):
                 raise InputError(f"{catalog.path}: row {row}: GalSim cannot draw it: {error}") from None
 
     def _record(self, galaxy: "RealGalaxy", row: int) -> Galaxy | Rejection:
+        if (weight := self.catalog.weight(row) if self.weighted else None) == 0:
+            return Rejection("weight")
         image = galaxy.stamp()
         if self.settings.preprocess:
             image = np.maximum(image - galaxy.noise_level(), 0)
@@ -96,7 +100,9 @@ class CosmosProducer(NumberedProducer):
         more: dict[str, Any] = self.catalog.attributes(row) if self.attributes else {}
         if self.spectra:
             more |= {"psf": galaxy.psf_modulus(), "ps": galaxy.log_power()}
-        return Galaxy(image=read_only(image), galaxy_id=row, ident=self.catalog.ident(row), **more)
+        return Galaxy(
+            image=read_only(image), galaxy_id=row, ident=self.catalog.ident(row), weight=weight, **more
+        )
 
 
 @lru_cache(maxsize=8)

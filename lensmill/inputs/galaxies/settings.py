@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from lensmill.array_files.settings import BandFiles, ByBand
 from lensmill.distributions import DrawnPositive
 from lensmill.settings import (
     Location,
@@ -51,6 +52,15 @@ class SyntheticGalaxies(StampGrid):
     )
     peak_to_noise: DrawnPositive = as_written(
         {"log_uniform": (10, 80)}, description="The brightest pixel over the noise's standard deviation."
+    )
+
+
+class GalaxyImages(BandFiles):
+    """Galaxies' stamps, of any sizes."""
+
+    path: ByBand[Location] = Field(description="A file, folder or glob; or a list with one for each band.")
+    bands: Literal["one", "several"] | None = Field(
+        None, description="Whether an array of three axes is a stack of stamps in one band, or one stamp."
     )
 
 

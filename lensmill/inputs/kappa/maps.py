@@ -1,20 +1,19 @@
 """Convergence maps from files, with what their headers say."""
 
 import math
-import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import seeds, storage
+from lensmill.array_files import headers
 from lensmill.array_files.stacks import STACK_FILE, open_stack
-from lensmill.arrays import read_only
+from lensmill.arrays import read_only, squared
 from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.producers import NumberedProducer
 from lensmill.errors import InputError
@@ -92,7 +91,7 @@ class MapProducer(NumberedProducer):
         step = max(_READ_BYTES // (4 * file.pixels**2), 1)
         for batch in (rows[start : start + step] for start in range(0, len(rows), step)):
             with open_stack(file.path, self.settings.key) as stack:
-                images = stack.images(batch)
+                images = squared(stack.images(batch))
             for row, image in zip(batch, read_only(images), strict=True):
                 own_id = self._first_free_id + self._starts[number] + row
                 kappa = KappaMap(
@@ -142,9 +141,9 @@ class MapProducer(NumberedProducer):
 
 def _describe(path: str, settings: MapFiles) -> MapFile:
     with open_stack(path, settings.key) as stack:
-        pixels = stack.sides[-1]
+        pixels = max(stack.sides[-2:])
         halo, z_lens, z_source, sigma_crit = (
-            _number(stack.header, key) for key in ("SUBID", "ZLENS", "ZSOURCE", "SIGCRIT")
+            headers.number(stack.header, key) for key in ("SUBID", "ZLENS", "ZSOURCE", "SIGCRIT")
         )
         fov = settings.kappa_fov or pixels * _pixel_scale(stack.header)
         if halo is not None and not (abs(halo) < 2**62 and halo == int(halo)):
@@ -153,42 +152,15 @@ def _describe(path: str, settings: MapFiles) -> MapFile:
         return MapFile(path, stack.count, pixels, fov, halo_id, z_lens, z_source, sigma_crit)
 
 
-def _number(header: Mapping[str, Any], key: str, default: float | None = None) -> Any:
-    value = header.get(key, default)
-    try:
-        return value if value is None or isinstance(value, int) else float(value)
-    except (TypeError, ValueError):
-        raise InputError(f"{key} should be a number, not {value!r}") from None
-
-
-def _pixel_scale(header: Mapping[str, Any]) -> float:
-    """Arcseconds per pixel. Censai's headers, known by SIGCRIT, are in arcseconds; a WCS is in degrees."""
-    from astropy import units, wcs
-
-    keys = r"CD[12]_[12]" if {"CD1_1", "CD2_1"} & set(header) else r"CDELT[12]|PC[12]_[12]"
-    cards = {key: _number(header, key) or 0 for key in header if re.fullmatch(keys, key)}
-    cards = {key: value for key, value in cards.items() if value or key != "CDELT2"}
-    if not any(cards.get(key) for key in ("CD1_1", "CD2_1", "CDELT1")):
-        raise InputError("it has no scale; give kappa_fov, the side of a map in arcseconds")
-    has_two = any(cards.get(key) for key in ("CD1_2", "CD2_2", "CDELT2"))
-    if "CDELT1" in cards:
-        cards.setdefault("CDELT2", cards["CDELT1"])  # Astropy would take 1, and a rotation mixes the axes.
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Astropy says that it filled in the second axis.
-            steps = wcs.utils.proj_plane_pixel_scales(wcs.WCS({"WCSAXES": 2} | cards))
-    except wcs.WcsError:
-        raise InputError("its WCS gives a pixel no area; give kappa_fov in arcseconds") from None
-    sides = []
-    for axis, step in enumerate(steps.tolist(), start=1):
-        stated = header.get(f"CUNIT{axis}") or header.get("CUNIT1") or "deg"
-        unit = "arcsec" if "SIGCRIT" in header else str(stated)
-        try:
-            sides.append(step * units.Unit(unit.strip().lower().removesuffix("rees")).to("arcsec"))
-        except ValueError:
-            raise InputError(f"its scale is in {unit!r}, no angle; give kappa_fov in arcseconds") from None
-    if has_two and not math.isclose(*sides, rel_tol=1e-3):
-        raise InputError(f"its pixels are not square: {sides[0]:g} by {sides[1]:g} arcseconds")
-    return sides[0]
+def _pixel_scale(header: headers.Header) -> float:
+    remedy = "give kappa_fov, the side of a map in arcseconds"
+    if not (found := headers.pixel_scales(header, remedy)):
+        raise InputError(f"it has no scale; {remedy}")
+    for other in found:
+        if not math.isclose(other.value, found[0].value, rel_tol=0.01):
+            both = " and ".join(f"{each.value:g}″ by {each.source}" for each in (found[0], other))
+            raise InputError(f"a pixel is {both}; {remedy}")
+    return found[0].value
 
 
 def _read_halos(path: str) -> set[int]:

@@ -17,7 +17,8 @@ from lensmill.settings import (
 )
 
 KappaFov = Annotated[
-    Positive | None, Field(description="Side of the whole map in arcseconds, in place of the input's own.")
+    Positive | None,
+    Field(description="Longer side of the whole map in arcseconds, in place of the input's own."),
 ]
 
 

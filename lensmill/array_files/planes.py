@@ -1,0 +1,164 @@
+"""One band's images within an array, read a window at a time."""
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from lensmill import storage
+from lensmill.array_files.headers import Header
+from lensmill.array_files.stacks import Stack, blamed, choose, load_arrays
+from lensmill.arrays import MASK_LEVEL, Image
+from lensmill.caching import MEBIBYTE, BoundedCache
+from lensmill.errors import InputError
+
+_BLOCK_BYTES = MEBIBYTE // 4
+_SMALL_ARRAY_BYTES = 8 * MEBIBYTE
+_LEAST_ROWS = 16
+_MOST_OPEN = 100
+
+
+class Plane(NamedTuple):
+    """Where one band's images are. `axes` has a letter for each axis: n counts images, and b bands."""
+
+    entry: storage.Entry
+    key: str
+    shape: tuple[int, ...]
+    axes: str
+    band: int = 0
+
+    @property
+    def images(self) -> int:
+        """How many there are."""
+        return self.shape[0] if self.axes[0] == "n" else 1
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """An image's height and width."""
+        return self.shape[self.axes.index("y")], self.shape[self.axes.index("x")]
+
+    def place(self, row: int) -> str:
+        """An image, as messages name it."""
+        return self.entry.path + f": image {row}" * (self.images > 1)
+
+
+def block_cache() -> BoundedCache[Image]:
+    """Room for a strip across a wide mosaic in several bands."""
+    return BoundedCache(160 * MEBIBYTE, lambda block: block.nbytes)
+
+
+class PlaneReader:
+    """Keeps the files last used open, and the blocks last read, until it is left."""
+
+    def __init__(self, blocks: BoundedCache[Image] | None = None) -> None:
+        self._blocks = blocks or block_cache()
+        self._open: dict[storage.Entry, tuple[contextlib.ExitStack, dict[str, Stack]]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        while self._open:
+            self._open.popitem()[1][0].close()
+
+    def arrays(self, entry: storage.Entry) -> dict[str, Stack]:
+        """A file's arrays, by name."""
+        if entry not in self._open:
+            with contextlib.ExitStack() as resources:
+                stacks = load_arrays(entry.path, resources)
+                self._open[entry] = resources.pop_all(), stacks
+        self._open[entry] = self._open.pop(entry)
+        if len(self._open) > _MOST_OPEN:
+            self._open.pop(next(iter(self._open)))[0].close()
+        return self._open[entry][1]
+
+    def planes(
+        self,
+        entries: Sequence[storage.Entry],
+        keys: Sequence[str | None],
+        bands: Sequence[str],
+        setting: str = "key",
+    ) -> list[tuple[Plane, Header]]:
+        """Each band's plane, with its header. Bands that name one array lie along an axis of it."""
+        found, named = [], list(zip(entries, keys, strict=True))
+        for number, (entry, key) in enumerate(named):
+            stacks, sharing = (
+                self.arrays(entry),
+                [n for n, other in enumerate(named) if other == (entry, key)],
+            )
+            with blamed(entry.path):
+                if (
+                    key is None
+                    and len(stacks) > 1
+                    and (own := _named_by_band(stacks, [bands[n] for n in sharing]))
+                ):
+                    key, sharing = own[sharing.index(number)], [number]
+                stack = choose(stacks, key, setting)
+                name = next(name for name, each in stacks.items() if each is stack)
+                plane = Plane(
+                    entry, name, stack.shape, _axes(stack, len(sharing), setting), sharing.index(number)
+                )
+            found.append((plane, stack.header))
+        return found
+
+    def whole(self, plane: Plane, row: int) -> Image:
+        """One image."""
+        return self.window(plane, row, *map(range, plane.sides))
+
+    def window(self, plane: Plane, row: int, rows: range, columns: range) -> Image:
+        """A part of one image. A pixel that is beyond its edge, or is marked as missing, is NaN."""
+        (height, width), window = plane.sides, np.full((len(rows), len(columns)), np.nan, np.float32)
+        top, bottom = max(rows.start, 0), min(rows.stop, height)
+        left, right = max(columns.start, 0), min(columns.stop, width)
+        while top < bottom and left < right:
+            first, block = self._block(plane, row, top)
+            part = block[top - first : bottom - first, left:right]
+            window[top - rows.start :][: len(part), left - columns.start : right - columns.start] = part
+            top += len(part)
+        window[np.abs(window) >= MASK_LEVEL] = np.nan
+        return window
+
+    def _block(self, plane: Plane, row: int, y: int) -> tuple[int, Image]:
+        """Some of an image's rows, among them `y`, and the number of the first."""
+        axes, shape, size = plane.axes, plane.shape, 4 * math.prod(plane.shape)
+        is_small = size <= _SMALL_ARRAY_BYTES
+        band = None
+        if axes == "byx" and not is_small and self.arrays(plane.entry)[plane.key].format == "fits":
+            axes, shape, band = "yx", shape[1:], plane.band
+        place = {"n": row, "b": plane.band, "y": y}[axes[0]]
+        step = max(_BLOCK_BYTES // (4 * math.prod(shape[1:])), _LEAST_ROWS if axes[0] == "y" else 1)
+        step = shape[0] if is_small else step
+        part = slice(start := place - place % step, min(start + step, shape[0]))
+
+        def read() -> Image:
+            stack = self.arrays(plane.entry)[plane.key]
+            with blamed(plane.entry.path), np.errstate(over="ignore"):
+                return np.array(stack.rows(part, band), np.float32)
+
+        block = self._blocks.get((plane.entry, plane.key, band, start), read)
+        index: list[int | slice] = [plane.band if axis == "b" else slice(None) for axis in axes]
+        if axes[0] == "y":
+            return start, block[tuple(index)]
+        return 0, block[(place - start, *index[1:])]
+
+
+def _named_by_band(stacks: Mapping[str, Stack], bands: Sequence[str]) -> list[str]:
+    """The arrays that have the bands' own names, if all have one."""
+    found = [[name for name in stacks if name.upper() == band.upper()] for band in bands]
+    return [names[0] for names in found] if all(len(names) == 1 for names in found) else []
+
+
+def _axes(stack: Stack, bands: int, setting: str) -> str:
+    if stack.dtype.kind in "fiu" and all(stack.shape):
+        for axes in ("yx", "yxb", "nyx", "nyxb", "nbyx") if bands == 1 else ("byx", "yxb", "nbyx", "nyxb"):
+            if (
+                len(axes) == len(stack.shape)
+                and dict(zip(axes, stack.shape, strict=True)).get("b", 1) == bands
+            ):
+                return axes
+    hint = f"; list a {setting} for each band, or put {{band}} in the path" * (bands > 1)
+    raise InputError(
+        f"holds {stack.dtype} {list(stack.shape)}, not real images of {bands} band{'s' * (bands > 1)}{hint}"
+    )

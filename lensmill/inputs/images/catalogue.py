@@ -1,0 +1,189 @@
+"""A catalogue of objects: CSV, Parquet, or any table that Astropy reads."""
+
+import csv
+import io
+import math
+import os
+import re
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lensmill import storage
+from lensmill.array_files.fits_files import blaming
+from lensmill.errors import InputError
+from lensmill.limits import MAX_CATALOGUE_BYTES
+from lensmill.settings import suggestion
+
+Columns = dict[str, tuple[Sequence[Any], str]]
+"""Each column's cells, of which a blank one is None or empty, and its unit."""
+Chooser = Callable[[Sequence[str]], Collection[str]]
+_USUAL_NAMES = {
+    "id": ("id", "objectid", "objid", "sourceid", "coaddobjectid", "name", "number"),
+    "ra": ("ra", "raj2000", "radeg", "alphaj2000", "alphawinj2000", "rightascension", "coordra"),
+    "dec": ("dec", "decj2000", "dej2000", "decdeg", "deltaj2000", "deltawinj2000", "declination", "coorddec"),
+    "label": ("label", "islens", "class"),
+}
+_BLANK = {"", "nan", "na", "n/a", "null", "none", "--", "-"}
+_TITLE_ROWS = 50
+
+
+class Catalogue:
+    """Some columns of a table, by role: those `named`, and those of `usual` that have a usual name."""
+
+    def __init__(self, path: str, named: Mapping[str, str], usual: Collection[str] = ()) -> None:
+        self.path = path
+        self.names: dict[str, str] = {}
+        """The column of each role that has one."""
+        self._numbers: dict[str, NDArray[np.float64]] = {}
+
+        def choose(columns: Sequence[str]) -> Collection[str]:
+            self.names = _roles(columns, named, usual)
+            return {*self.names.values(), *columns[:1]}
+
+        if not (entry := storage.stat(path)):
+            raise InputError(f"{path}: no such catalogue")
+        is_parquet = path.lower().endswith((".parquet", ".parq", ".pq"))
+        if entry.size > MAX_CATALOGUE_BYTES and not is_parquet:
+            raise InputError(
+                f"{path}: exceeds the limit of {MAX_CATALOGUE_BYTES >> 30} GiB; save it as Parquet"
+            )
+        read = _parquet if is_parquet else _csv if path.lower().endswith((".csv", ".tsv")) else _astropy
+        with blaming(path):
+            self._columns = read(path, choose)
+        self._rows = max((len(cells) for cells, _ in self._columns.values()), default=0)
+        if not self._rows:
+            raise InputError(f"{path}: has no rows")
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def text(self, role: str, row: int) -> str:
+        """A cell as text. A whole number has no decimals, as some programs write them."""
+        cell = self._columns[self.names[role]][0][row]
+        text = cell.decode(errors="replace") if isinstance(cell, bytes) else "" if cell is None else str(cell)
+        return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
+
+    def numbers(self, role: str, unit: str = "") -> NDArray[np.float64]:
+        """A column in `unit`, with NaN for its blank cells."""
+        if role not in self._numbers:
+            self._numbers[role] = self._converted(role, unit)
+        return self._numbers[role]
+
+    def _converted(self, role: str, unit: str) -> NDArray[np.float64]:
+        from astropy import units
+
+        cells, stated = self._columns[self.names[role]]
+        try:
+            values = np.array(cells, float)
+        except ValueError:
+            values = np.array([self._number(role, row) for row in range(len(self))])
+            stated = "" if any(map(_is_sexagesimal, cells)) else stated
+        if not (stated and unit):
+            return values
+        try:
+            return values * units.Unit(re.sub("(?i)^deg(rees?)?$", "deg", stated)).to(unit)
+        except ValueError:
+            raise InputError(f"{self.path}: {self.names[role]} is in {stated!r}, not in {unit}") from None
+
+    def positions(self) -> NDArray[np.float64] | None:
+        """Each row's right ascension and declination in degrees, if it has those columns."""
+        if not {"ra", "dec"} <= self.names.keys():
+            return None
+        found = np.column_stack([self.numbers(role, "deg") for role in ("ra", "dec")])
+        for row in np.flatnonzero((abs(found) > (360, 90)).any(axis=1)):
+            raise InputError(f"{self.path}: row {row + 1}: {found[row].tolist()} is no position in degrees")
+        return found
+
+    def _number(self, role: str, row: int) -> float:
+        from astropy.coordinates import Angle
+
+        text = self.text(role, row).replace("−", "-")
+        try:
+            if role in ("ra", "dec") and _is_sexagesimal(text):
+                return float(Angle(text, "hourangle" if role == "ra" else "deg").degree)
+            return math.nan if text.lower() in _BLANK else float(text.replace(",", "."))
+        except ValueError:
+            raise InputError(
+                f"{self.path}: row {row + 1}: {self.names[role]} should be a number, not {text[:40]!r}"
+            ) from None
+
+
+def _is_sexagesimal(cell: object) -> bool:
+    return bool(re.search(r"\d[:hd ]\d", str(cell)))
+
+
+def _roles(columns: Sequence[str], named: Mapping[str, str], usual: Collection[str]) -> dict[str, str]:
+    found = {}
+    for role, name in named.items():
+        alike = [name] if name in columns else [each for each in columns if each.lower() == name.lower()]
+        if len(alike) != 1:
+            raise InputError(f"it has no column {name!r}; {suggestion(name, columns)}")
+        found[role] = alike[0]
+    plain = {re.sub(r"[\W_]", "", each.lower()): each for each in reversed(columns)}
+    for role in (role for role in usual if role not in named):
+        if present := [plain[name] for name in _USUAL_NAMES[role] if name in plain]:
+            found[role] = present[0]
+    for name in (name for name in found.values() if columns.count(name) > 1):
+        raise InputError(f"it has two columns called {name!r}")
+    return found
+
+
+def _parquet(path: str, choose: Chooser) -> Columns:
+    from pyarrow import parquet
+
+    with storage.open_file(path) as file:
+        source = parquet.ParquetFile(file)
+        table = source.read(list(choose(source.schema_arrow.names)))
+    return {name: (table[name].to_pylist(), "") for name in table.column_names}
+
+
+def _csv(path: str, choose: Chooser) -> Columns:
+    """Cells stay text, so that an id keeps its zeros. The header follows any comments, or is their last."""
+    text = io.StringIO(storage.read_text(path), newline=None)
+    start = [line for line in islice(text, _TITLE_ROWS) if line.strip()]
+    delimiter = max(",;\t|", key=next(reversed(start), "").count)
+    text.seek(0)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=False)
+    rows = (row for row in reader if any(map(str.strip, row)) and not row[0].lower().startswith("sep="))
+    header = comment = next(rows, [])
+    while header and header[0].startswith("#"):
+        comment, header = header, next(rows, [])
+    first = []
+    if (
+        len(comment) == len(header)
+        and comment is not header
+        and any(re.match(r"-?\d", cell) for cell in header)
+    ):
+        first, header = [header], [comment[0].lstrip("#"), *comment[1:]]
+    names = [name.strip() for name in header]
+    cells: dict[int, list[str]] = {names.index(name): [] for name in choose(names)}
+    for row in (row for some in (first, rows) for row in some if not row[0].startswith("#")):
+        if len(row) <= max(cells) or any(map(str.strip, row[len(names) :])):
+            raise InputError(
+                f"line {reader.line_num}: it has {len(row)} cells, and the header has {len(names)}"
+            )
+        for number, column in cells.items():
+            column.append(row[number])
+    return {names[number]: (column, "") for number, column in cells.items()}
+
+
+def _astropy(path: str, choose: Chooser) -> Columns:
+    from astropy.io.registry import identify_format
+    from astropy.table import Table
+
+    with tempfile.TemporaryDirectory() as folder:
+        if storage.is_remote(local := path):
+            storage.copy_to_disk(path, local := os.path.join(folder, storage.name_of(path)))
+        with open(local, "rb") as file:
+            is_known = identify_format("read", Table, local, file, [], {})
+        table = (
+            Table.read(local)
+            if is_known
+            else Table.read(storage.read_text(path).splitlines(), format="ascii", converters={"*": str})
+        )
+    return {name: (table[name].tolist(), str(table[name].unit or "")) for name in choose(table.colnames)}

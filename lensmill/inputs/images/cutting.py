@@ -1,0 +1,176 @@
+"""Cutting a real image from a frame, in a survey's own pixels and units."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lensmill.array_files.planes import PlaneReader
+from lensmill.arrays import Image
+from lensmill.errors import InputError
+from lensmill.inputs.images.frames import WARNING, Frame, FrameBand, Remarks, View
+from lensmill.physics.measuring import Sky, measure_sky
+from lensmill.physics.real_image import RealImage
+from lensmill.physics.rebinning import applied, integrals, overlaps
+
+_UNMOVED = 0.25
+"""In pixels. An image is resampled only if that would move some pixel by more."""
+_DEEPEST = 100
+"""Standard deviations below the sky. A pixel deeper than this holds a mark, such as -99, and no light."""
+_WIDEST_WINDOW = 4096
+
+
+class _Band(NamedTuple):
+    image: Image
+    variance: Image
+    sky: Sky
+    correlation: float
+
+
+def is_resampled(band: FrameBand, view: View) -> bool:
+    """Whether a band's pixels differ from the survey's."""
+    return abs(view.pixel_scale / band.pixel_scale - 1) * view.grid.pixels / 2 > _UNMOVED
+
+
+def middles(frame: Frame, view: View) -> list[complex]:
+    """Each band's middle, as column + i row. Raises unless the frame is large enough for a cut-out."""
+    found = []
+    for band in frame:
+        height, width = band.plane.sides
+        if min(height, width) < (side := math.floor(_ratio(band, view) * view.grid.pixels + _UNMOVED)):
+            raise InputError(
+                f"{band.plane.entry.path}: its images have {height} × {width} pixels, and need at least "
+                f"{side} pixels a side; lower survey.pixels"
+            )
+        found.append(complex(width - 1, height - 1) / 2)
+    if any(is_resampled(band, view) for band in frame):
+        return found
+    return [snapped(each, view) for each in found]
+
+
+def snapped(centre: complex, view: View) -> complex:
+    """The nearest centre of a cut-out that is made of whole pixels."""
+    half = (view.grid.pixels - 1) / 2
+    return complex(*(math.ceil(each - half - 0.5) + half for each in (centre.real, centre.imag)))
+
+
+def cut(
+    frame: Frame, row: int, centres: Sequence[complex], view: View, subtract_sky: bool, reader: PlaneReader
+) -> RealImage:
+    """The cut-out of a frame's image `row` around a centre in each band, which is column + i row."""
+    bands = []
+    for band, centre, own in zip(frame, centres, view.bands, strict=True):
+        least = 1 / (own.exposure * own.exposures)
+        bands.append(_cut_band(band, row, centre, view, subtract_sky, least, reader))
+    image, variance, skies, correlation = zip(*bands, strict=True)
+    sky, noise = np.array(skies, np.float32).T
+    return RealImage(
+        np.array(image, np.float32),
+        np.array(variance, np.float32),
+        sky,
+        noise,
+        np.array(correlation, np.float32),
+        subtract_sky,
+        bool(frame[0].weights),
+    )
+
+
+def _ratio(band: FrameBand, view: View) -> float:
+    return view.pixel_scale / band.pixel_scale if is_resampled(band, view) else 1
+
+
+def _cut_band(
+    band: FrameBand, row: int, centre: complex, view: View, subtract: bool, least: float, reader: PlaneReader
+) -> _Band:
+    """The sky is measured in a wider window. `least` is the noise of one electron."""
+    pixels, ratio = view.grid.pixels, _ratio(band, view)
+    if (reach := max(0.75 * ratio * pixels, ratio * pixels / 2 + 8)) > _WIDEST_WINDOW:
+        raise InputError(
+            f"{band.plane.entry.path}: a cut-out would span too many of its pixels; set pixel_scale"
+        )
+    window = [
+        range(math.floor(each - reach), math.ceil(each + reach) + 1) for each in (centre.imag, centre.real)
+    ]
+    image = reader.window(band.plane, row, *window) * np.float32(band.gain)
+    variance = _variance(band, reader.window(band.weights, row, *window)) if band.weights else None
+    if variance is not None:
+        image[~((variance > 0) & (variance < np.inf))] = np.nan
+    else:
+        _mask_padding(image)
+    sky = measure_sky(image)
+    if (is_marked := image < sky.level - _DEEPEST * max(sky.noise, least)).any():
+        image[is_marked] = np.nan
+        sky = measure_sky(image)
+    sky = sky._replace(noise=max(sky.noise, least))
+    is_missing = np.isnan(image)
+    image = np.where(is_missing, sky.level, image) - sky.level * subtract
+    variance = np.where(is_missing, 0, sky.noise**2 if variance is None else variance)
+    first = centre - complex(window[1].start, window[0].start) - ratio * (pixels - 1) / 2 * (1 + 1j)
+    top, left = round(first.imag), round(first.real)
+    if ratio == 1 and abs(first - complex(left, top)) < _UNMOVED / 2:
+        inner = np.s_[top : top + pixels, left : left + pixels]
+        return _Band(np.where(is_missing, 0, image)[inner], variance[inner], sky, 1)
+
+    axes = [
+        (len(own), start + ratio * np.arange(pixels), ratio)
+        for own, start in zip(window, (first.imag, first.real), strict=True)
+    ]
+    down, across = (integrals(*axis) for axis in axes)
+    is_known = applied(overlaps(*axes[0]), is_missing, overlaps(*axes[1])) < 0.25 * ratio**2
+    share = (down**2).sum() * (across**2).sum() / pixels**2
+    return _Band(
+        (applied(down, image, across) * is_known).astype(np.float32),
+        (applied(down**2, variance, across**2) * is_known).astype(np.float32),
+        Sky(sky.level * ratio**2, sky.noise * math.sqrt(share)),
+        ratio**2 / share,
+    )
+
+
+def _variance(band: FrameBand, weights: Image) -> Image:
+    with np.errstate(divide="ignore", over="ignore"):
+        if band.weight_type == "rms":
+            return np.where(weights > 0, (weights * np.float32(band.gain)) ** 2, 0)
+        variance: Image = weights if band.weight_type == "variance" else np.reciprocal(weights)
+        return variance * np.float32(band.gain**2)
+
+
+def _mask_padding(image: Image) -> None:
+    """Noise makes no patches of zeros: they are padding, or masks. A model that fades to zero keeps them."""
+    if not (is_zero := image == 0).any():
+        return
+    others = image[~is_zero & np.isfinite(image)]
+    if len(others) and (others.min() < 0 or others.min() > 0.5 * np.median(others)):
+        from scipy import ndimage
+
+        image[ndimage.binary_opening(is_zero, np.ones((3, 3), bool))] = np.nan
+
+
+def remark_on(images: Sequence[RealImage], frame: Frame, view: View, remarks: Remarks) -> None:
+    """Adds what some cut-outs show: resampling, a sky that is left in, and weights that belie the noise."""
+    for band in (band for band in frame if is_resampled(band, view)):
+        remarks["resampled"] = (
+            f"{band.plane.entry.path} is resampled from {band.pixel_scale:.4g}″ to {view.pixel_scale:g}″ a "
+            "pixel, with its flux kept."
+        )
+    if not (images := [each for each in images if each.is_usable]):
+        return
+    level = np.median([each.sky / each.noise for each in images], axis=0)
+    if abs(level).max() > 0.5:
+        number = int(abs(level).argmax())
+        found = (
+            f"a sky of {np.median([each.sky[number] for each in images]):.3g} electrons a second in a pixel "
+            f"of {view.names[number]}, or {level[number]:.2g} times the noise,"
+        )
+        remarks["sky"] = (
+            f"{found} is subtracted."
+            if images[0].is_subtracted
+            else f"{WARNING}{found} is left in. Set subtract_sky to remove it."
+        )
+    excess = np.median([np.sqrt(each.typical_variance.ravel()) / each.noise for each in images], axis=0)
+    for name, ratio in zip(view.names, excess, strict=True):
+        if not 1 / 3 < ratio < 8:  # Resampling lowers a pixel's scatter, and not its stated error.
+            remarks["weights belie"] = (
+                f"{WARNING}the weight map of {name} gives {ratio:.3g} times the scatter of its sky. "
+                "Check weight_type, and that the weights are absolute."
+            )

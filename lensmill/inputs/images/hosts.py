@@ -1,0 +1,159 @@
+"""Preparing hosts: reading each once, and measuring the light that its mass will follow."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from lensmill.arrays import Image
+from lensmill.datasets.plan import Plan
+from lensmill.datasets.producers import NumberedProducer
+from lensmill.datasets.shards import Element
+from lensmill.errors import InputError
+from lensmill.inputs.images.frames import Remarks, View
+from lensmill.inputs.images.objects import ObjectReader, RealObject
+from lensmill.inputs.images.settings import Hosts, RealObjects
+from lensmill.physics.measuring import intrinsic_shape, measure_central
+from lensmill.physics.psf import star_fwhm
+from lensmill.physics.real_image import RealImage
+from lensmill.records.hosts import Host
+from lensmill.records.slots import Rejection
+
+_NO_FLUX = 99
+_MOST_SAMPLED = 5000
+_REACH = 1.5
+"""In arcseconds, and at least 3 pixels: a host's centre is this near the middle of its cut-out."""
+_RANGES = {"redshift": (0.01, 20, ""), "velocity_dispersion": (20, 2000, "km/s"), "magnitude": (5, 35, "")}
+_MARKS = (99, 99.9, 99.99, 999, 9999)
+_STAR_RADIUS = 0.7
+"""In FWHMs of the PSF: a little more than a star's half-light radius."""
+
+
+class HostProducer(NumberedProducer):
+    """Each host or negative once. `typical_stars` gives the bands' own PSFs, for objects that have none."""
+
+    kind = Host
+
+    def __init__(
+        self, settings: RealObjects, view: View, typical_stars: Callable[[View], Sequence[Image]]
+    ) -> None:
+        self.reader = ObjectReader(settings, view)
+        self._typical_stars = typical_stars
+
+    def inputs(self) -> Mapping[str, str]:
+        return self.reader.inputs()
+
+    def paths(self) -> Sequence[str]:
+        return self.reader.paths()
+
+    def count(self) -> int:
+        return len(self.reader.index.targets)
+
+    def excluded(self) -> Mapping[str, int]:
+        return self.reader.index.excluded
+
+    def remarks(self) -> Remarks:
+        """On the first few."""
+        remarks = self.reader.remarks()
+        if not self.reader.settings.psf and isinstance(self.reader.settings, Hosts):
+            remarks["psf"] = "they have no psf, so the arcs go through the bands' own."
+        return remarks
+
+    def sample(self, size: int) -> list[Element]:
+        """The first elements, as far as is needed to find `size` hosts."""
+        plan, found, hosts = Plan(self.counts(), _MOST_SAMPLED), [], 0
+        for element in self.elements(plan, plan.task("", range(min(self.count(), _MOST_SAMPLED)))):
+            found.append(element)
+            if (hosts := hosts + isinstance(element, Host)) == size:
+                break
+        return found
+
+    def make(self, numbers: range) -> Iterator[Host | Rejection]:
+        settings = self.reader.settings
+        stars = () if settings.psf else self._typical_stars(self.reader.view)
+        for found in self.reader.read(numbers):
+            if isinstance(found, Rejection):
+                yield found
+            elif not isinstance(settings, Hosts):
+                yield self._record(found)
+            else:
+                yield self._host(found, settings, [psf.star for psf in found.psfs] if found.psfs else stars)
+
+    def _host(self, found: RealObject, settings: Hosts, stars: Sequence[Image]) -> Host | Rejection:
+        view, image = self.reader.view, found.image
+        listed = {role: self._listed(role, found) for role in _RANGES if getattr(settings, role)}
+        if settings.redshift and not listed["redshift"]:
+            return Rejection("no_redshift")
+        planes = np.where(image.variance > 0, image.above_sky(image.image), np.float32(np.nan))
+        reach, scale = max(_REACH / view.pixel_scale, 3), view.pixel_scale
+        if not (
+            central := measure_central(planes, view.reference, float(image.noise[view.reference]), reach)
+        ):
+            return Rejection("nothing_in_the_middle")
+        magnitudes = [
+            band.zero_point - 2.5 * math.log10(flux) if flux > 0 else _NO_FLUX
+            for band, flux in zip(view.bands, central.fluxes, strict=True)
+        ]
+        if magnitude := listed.pop("magnitude", None):
+            shift = magnitude - magnitudes[view.reference]
+            magnitudes = [each if each == _NO_FLUX else each + shift for each in magnitudes]
+            magnitudes[view.reference] = magnitude
+        star = stars[view.reference]
+        if find := settings.find:
+            if not find.brightest <= magnitudes[view.reference] <= find.faintest:
+                return Rejection("magnitude")
+            if central.radius * scale < (find.min_radius or _STAR_RADIUS * star_fwhm(star) * scale):
+                return Rejection("min_radius")
+            if find.min_colour is not None and magnitudes[0] - magnitudes[-1] < find.min_colour:
+                return Rejection("min_colour")
+        centre, axis_ratio, angle = intrinsic_shape(planes[view.reference], central, star)
+        centre = (centre - (view.grid.pixels - 1) / 2 * (1 + 1j)) * scale
+        shape = {"x": centre.real, "y": centre.imag, "axis_ratio": axis_ratio, "angle": angle}
+        return self._record(found, magnitudes=magnitudes, radius=central.radius * scale, **shape, **listed)
+
+    def _listed(self, role: str, found: RealObject) -> float | None:
+        """A catalogue's number; None for a blank cell, or a mark such as 0, -99 or a magnitude of 99."""
+        catalogue, (least, most, unit) = self.reader.index.catalogue, _RANGES[role]
+        assert catalogue and found.row is not None
+        value = float(catalogue.numbers(role, unit)[found.row])
+        if not value > least or (value > most and value in _MARKS):
+            return None
+        if value > most:
+            raise InputError(
+                f"{catalogue.path}: row {found.row + 1}: {catalogue.names[role]} is {value:g}, and a "
+                f"{role.replace('_', ' ')} is at most {most} {unit}".strip()
+            )
+        return value
+
+    def _record(self, found: RealObject, **measured: Any) -> Host:
+        image, is_numbered = found.image, self.reader.index.are_numbered
+        if found.psfs:
+            measured["response"], measured["star"] = map(np.array, zip(*found.psfs, strict=True))
+        return Host(
+            image=image.image,
+            variance=image.variance,
+            sky=np.array([image.sky, image.noise, image.correlation]),
+            is_subtracted=image.is_subtracted,
+            has_weights=image.has_weights,
+            key=_key(found.id),
+            name=(found.id,),
+            is_numbered=is_numbered,
+            extras={"position": np.array(found.position)} if found.position else {},
+            **measured,
+        )
+
+
+def _key(name: str) -> int:
+    """The same for one id in any catalogue."""
+    is_number = name.removeprefix("-").isdecimal() and len(name) < 21 and str(int(name)) == name
+    return int(name) if is_number and abs(int(name)) < 2**63 else xxhash.xxh3_64_intdigest(name.encode()) >> 1
+
+
+def image_of(host: Host) -> RealImage:
+    """A host's cut-out."""
+    sky, noise, correlation = host.sky
+    return RealImage(
+        host.image, host.variance, sky, noise, correlation, bool(host.is_subtracted), bool(host.has_weights)
+    )
