@@ -20,6 +20,7 @@ NAMES = (
     "converters",
     "survey",
     "sky",
+    "hosts",
 )
 
 

@@ -36,9 +36,11 @@ def score(folder: Path, networks: int) -> None:
     """Of the recipe, and of the recipe without each ingredient in turn."""
     referee = runpy.run_path(str(DATA.parent / "tools/referee.py"))
     for name, recipe in _variants():
-        _made(recipe | {"count": COUNT}, folder)
+        made(recipe | {"count": COUNT}, folder)
         for (label, target), value, error in zip(
-            TARGETS.items(), *judge(referee, folder / "out", networks), strict=True
+            TARGETS.items(),
+            *judge(referee, *referee["simulated"](folder / "out", "train"), networks),
+            strict=True,
         ):
             report(f"{name}: {label} (± {error:.3f})", value, least=target if name == "cfhtls" else None)
 
@@ -58,7 +60,7 @@ def _variants() -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"no {section}", changed(**{section: None})
 
 
-def _made(recipe: dict[str, Any], folder: Path) -> float:
+def made(recipe: dict[str, Any], folder: Path) -> float:
     """Runs a recipe, and gives the CPU time of all its processes."""
     shutil.rmtree(folder / "out", ignore_errors=True)
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
@@ -66,13 +68,14 @@ def _made(recipe: dict[str, Any], folder: Path) -> float:
 
 
 def _cost(recipe: dict[str, Any], folder: Path) -> float:
-    few, many = (_made(recipe | {"count": n, "examples_per_shard": 250}, folder) for n in (FEW, MANY))
+    few, many = (made(recipe | {"count": n, "examples_per_shard": 250}, folder) for n in (FEW, MANY))
     return (many - few) / (MANY - FEW)
 
 
-def judge(referee: dict[str, Any], dataset: Path, networks: int) -> tuple[list[float], np.ndarray]:
+def judge(
+    referee: dict[str, Any], images: np.ndarray, labels: np.ndarray, networks: int
+) -> tuple[list[float], np.ndarray]:
     """The three figures, and their standard errors from resampling the real objects."""
-    images, labels = referee["simulated"](dataset, "train")
     real, kinds = referee["real_w1"]()
     scores = referee["scores"]([referee["trained"](images, labels, seed) for seed in range(networks)], real)
     groups, rng = [scores[kinds == kind] for kind in ("lens", "field", "impostor")], np.random.default_rng(0)

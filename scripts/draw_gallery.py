@@ -1,6 +1,7 @@
 """Draws the manual's pictures from the built-in recipes: python scripts/draw_gallery.py [DATA]
 
-docs/surveys.jpg has a row for each recipe. With the test data, docs/sky.jpg sets ours beside real objects.
+docs/surveys.jpg has a row for each recipe. With the test data, docs/sky.jpg sets ours beside real objects,
+and docs/hosts.jpg has arcs on real galaxies.
 """
 
 import io
@@ -74,3 +75,13 @@ if sys.argv[1:]:
     }
     rows |= {f"real\n{kind}": list(real[kinds == kind][:COLUMNS]) for kind in ("impostor", "field")}
     save("sky.jpg", contact_sheet(rows))
+
+    hosts: dict = {}
+    for record in Simulator(Path(sys.argv[1]).parent / "recipes/hosts.yaml", splits=None):
+        tile = sky_tile(record.image, record.variance, record.zero_point)
+        hosts.setdefault(record.extras["object id"], ([], []))[record.is_lens].append(tile)
+    shown = {"host": (0, 0), "with\narcs": (1, 0), "with\nothers": (1, 1)}
+    save(
+        "hosts.jpg",
+        contact_sheet({name: [own[a][b] for own in hosts.values()] for name, (a, b) in shown.items()}),
+    )

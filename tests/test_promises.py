@@ -307,10 +307,10 @@ def test_a_map_may_dip_below_zero(lensmill, tmp_path, good):
     assert next(read_dataset(tmp_path / "out")).kappa.min() < 0
 
 
-@pytest.mark.parametrize("mark", [-1e30, 1e30, -99])
-def test_a_cutout_with_a_mask_value_is_rejected_and_counted(tmp_path, mark):
+@pytest.mark.parametrize("mark", [np.nan, -1e30, 1e30])
+def test_a_cutout_that_is_mostly_missing_is_rejected_and_counted(tmp_path, mark):
     cutouts = np.random.default_rng(0).normal(0, 0.01, (2, 2, 48, 48))
-    cutouts[1, 0, 5, 9] = mark
+    cutouts[1, 0, 5:] = mark
     np.save(tmp_path / "sky.npy", cutouts)
     examples = scenes.rendered({"background": {"path": tmp_path / "sky.npy"}}, count=6, split_by="example")
     assert {each.truth["background"] for each in examples} == {0}

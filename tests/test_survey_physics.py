@@ -198,7 +198,9 @@ def test_padding_does_not_lower_a_cut_outs_variance(tmp_path):
     sky[:, 0, :, :30] = sky[:, 1, :15] = 0
     np.save(tmp_path / "sky.npy", sky)
     ((record, _, _),) = rendered({"background": {"path": tmp_path / "sky.npy"}, "lens_light": None})
-    assert np.median(record.variance, axis=(0, 1)) == pytest.approx([0.01, 0.01], rel=0.2)
+    is_masked = record.variance > 100
+    assert is_masked.sum(axis=(0, 1)).tolist() == [48 * 30, 48 * 15] and not record.image[is_masked].any()
+    assert np.median(record.variance[~is_masked]) == pytest.approx(0.01, rel=0.2)
 
 
 def test_an_isothermal_sphere_gives_its_closed_forms():
@@ -340,7 +342,7 @@ def test_a_users_psf_keeps_its_orientation(tmp_path, oversampling):
         tmp_path / "psf.fits",
         7 * profile.drawImage(nx=side, ny=side, scale=0.1 / oversampling, method=method).array,
     )
-    psf = {"kind": "images", "path": tmp_path / "psf.fits", "oversampling": oversampling}
+    psf = {"kind": "images", "path": tmp_path / "psf.fits", "oversampling": oversampling, "recentre": False}
     survey = {"store": ["arcs"], "supersampling": 3, "source": {"half_light_radius": 3}}
     ((record, _, _),) = rendered(survey | {"every_band": {"psf": psf}})
     expected = profile.drawImage(nx=11, ny=11, scale=0.1).array
@@ -351,9 +353,6 @@ def test_a_users_psf_keeps_its_orientation(tmp_path, oversampling):
         np.abs(blurred - record.arcs[..., 0])[5:-5, 5:-5].max()
         < (1e-5 if oversampling == 1 else 0.08) * blurred.max()
     )
-    np.save(tmp_path / "even.npy", np.ones((4, 4)))
-    with pytest.raises(LensmillError, match=r"even\.npy: image 0: .* sides must be odd"):
-        rendered({"every_band": {"psf": {"kind": "images", "path": tmp_path / "even.npy"}}})
 
 
 def test_an_oversampled_psf_may_have_even_sides(tmp_path):
@@ -365,8 +364,8 @@ def test_an_oversampled_psf_may_have_even_sides(tmp_path):
     ((record, _, _),) = rendered({"supersampling": 3, "every_band": {"psf": psf}})
     expected = profile.drawImage(nx=11, ny=11, scale=0.1).array
     assert np.abs(record.psf[..., 0] - expected).max() < 0.012 * expected.max()
-    with pytest.raises(LensmillError, match=r"corner\.npy: image 0: almost none of the PSF's light"):
-        rendered({"every_band": {"psf": psf | {"path": tmp_path / "corner.npy"}}})
+    with pytest.raises(LensmillError, match=r"corner\.npy: almost none of the PSF's light"):
+        rendered({"every_band": {"psf": psf | {"path": tmp_path / "corner.npy", "recentre": False}}})
 
 
 def test_a_stamp_loses_its_noise_and_neighbours_but_not_its_light():

@@ -232,7 +232,7 @@ def test_field_galaxies_have_their_density_and_their_flux():
 @pytest.mark.parametrize("bands_first", [True, False])
 def test_real_cut_outs_bring_the_noise_and_stay_in_one_split(tmp_path, bands_first):
     cutouts = np.random.default_rng(0).normal(0, 0.3, (6, 52, 50, 2))
-    cutouts[3, 20, 20] = np.nan
+    cutouts[3, 8:] = np.nan
     np.save(tmp_path / "sky.npy", cutouts.transpose(0, 3, 1, 2) if bands_first else cutouts)
     survey = {
         "background": {"path": tmp_path / "sky.npy", "zero_point": 27.5},

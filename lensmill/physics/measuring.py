@@ -85,7 +85,9 @@ def measure_central(planes: Image, reference: int, noise: float, reach: float) -
         return None
     number = int(distances.argmin())
     others, known = (segments > 0) & (segments != number + 1), np.nan_to_num(planes)
-    x, y, major, minor, angle = (found[name][[number]].astype(float) for name in ("x", "y", "a", "b", "theta"))
+    x, y, major, minor, angle = (
+        found[name][[number]].astype(float) for name in ("x", "y", "a", "b", "theta")
+    )
     ellipse = x, y, major, minor, angle.clip(-math.pi / 2, math.pi / 2)
     masks = [others | np.isnan(plane) for plane in planes]
     kron, _ = sep.kron_radius(known[reference], *ellipse, 6, mask=masks[reference])

@@ -151,6 +151,12 @@ class Detector(Settings):
     sky_error: float = Field(
         0.15, ge=0, le=100, description="Scatter of the subtracted sky's level, over a pixel's noise."
     )
+    over_subtraction: float = Field(
+        0,
+        ge=-10,
+        le=10,
+        description="Faint light that is taken for sky and subtracted, over a pixel's noise.",
+    )
     saturation: bool = Field(True, description="Clip each band at its `full_well`.")
     halo: Share = Field(0.03, description="Share of a star's light in its halo and spikes.")
     halo_radius: Positive = Field(1.5, le=1000, description="Radius of that halo's core, in arcseconds.")

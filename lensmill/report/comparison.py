@@ -12,10 +12,19 @@ from lensmill.records.pictures import sky_tile
 from lensmill.records.survey import SurveyImage
 from lensmill.report.charts import Histogram, histogram
 from lensmill.report.gallery import data_url
-from lensmill.report.likeness import Measured, Separation, columns_of, measure, separation
+from lensmill.report.likeness import (
+    Measured,
+    Separation,
+    magnitude_of,
+    measure,
+    pairs_of_like_brightness,
+    separation,
+)
 from lensmill.report.summary import SplitFiles, parts_at, spread
 
 _SHOWN, _FEWEST = 24, 10
+_CANDIDATES = 6
+"""Simulated records that are read for each real one, to find one that is as bright."""
 _CLEAR = 3
 """An area this many standard deviations above 0.5 is a difference."""
 _PACK = "pack real images with `lensmill cutouts PATH --like DIR --output_dir REAL`"
@@ -28,6 +37,8 @@ class Comparison(NamedTuple):
     compared: str
     """Which simulated examples were taken."""
     counts: dict[str, int]
+    is_matched: bool
+    """Whether all but the brightness is compared between images of equal brightness."""
     pictures: dict[str, list[str]]
     separation: Separation
     charts: dict[str, list[Histogram]]
@@ -41,9 +52,9 @@ class Comparison(NamedTuple):
         clear = [f"{topic} ({area:.2f})" for topic, area in ranked if area > 0.5 + _CLEAR * found.error]
         return (
             f"A simple classifier tells {self.counts['simulated']:,} simulated {self.compared} from "
-            f"{self.counts['real']:,} real objects with an AUC of {found.overall:.2f}, where chance gives "
-            f"0.50 ± {found.error:.2f}. "
-            + (f"They differ in {', '.join(clear)}." if clear else "No topic differs clearly.")
+            f"{self.counts['real']:,} real objects{' of equal brightness' * self.is_matched} with an AUC of "
+            f"{found.overall:.2f}, where chance gives 0.50 ± {found.error:.2f}. "
+            + (f"The sets differ in {', '.join(clear)}." if clear else "No topic differs clearly.")
         )
 
 
@@ -55,10 +66,10 @@ def compare(part: SplitFiles, against: str, recipe: Recipe | None, size: int) ->
         raise InputError(f"--against: {error}; {_PACK}") from None
     real = _sample(other, size, _PACK)
     are_lenses = np.mean([each["is lens"] == 1 for each in real]) > 0.5
-    simulated = _sample(part, 2 * size, "only a survey's images can be compared with real ones")
+    simulated = _sample(part, _CANDIDATES * size, "only a survey's images can be compared with real ones")
     alike = [each for each in simulated if (each["is lens"] == 1) == are_lenses]
     compared = "examples" if len(alike) < _FEWEST else "lenses" if are_lenses else "negatives"
-    sets = {"simulated": spread(simulated if compared == "examples" else alike, size), "real": real}
+    sets = {"simulated": simulated if compared == "examples" else alike, "real": real}
     if (first := _form(sets["simulated"][0])) != (second := _form(real[0])):
         raise InputError(f"{part.path} has {first}, and {against} has {second}; {_PACK}")
 
@@ -70,13 +81,27 @@ def compare(part: SplitFiles, against: str, recipe: Recipe | None, size: int) ->
         name: [measure(each, bands, reference, with_psf) for each in examples]
         for name, examples in sets.items()
     }
-    found, charts = separation(*measured.values()), dict[str, list[Histogram]]()
+    everyone, pairs = measured, pairs_of_like_brightness(*measured.values())
+    found = separation(*measured.values())
+    if is_matched := len(pairs) >= max(
+        _FEWEST, len(real) / 3
+    ):  # A bright galaxy's wings pass for sky and noise.
+        chosen = dict(zip(sets, zip(*pairs, strict=True), strict=True))
+        sets = {name: [sets[name][n] for n in own] for name, own in chosen.items()}
+        measured = {name: [measured[name][n] for n in own] for name, own in chosen.items()}
+        found, unmatched = separation(*measured.values()), found
+        found.by_topic["brightness"] = unmatched.by_topic["brightness"]
+        found.by_measurement.update(
+            {n: a for n, a in unmatched.by_measurement.items() if n[0] == "brightness"}
+        )
+    charts: dict[str, list[Histogram]] = {}
     for name, area in found.by_measurement.items():
-        series = {label: columns_of(rows, name) for label, rows in measured.items()}
+        shown = everyone if name[0] == "brightness" else measured
+        series = {label: [row.get(name) for row in rows] for label, rows in shown.items()}
         if chart := histogram(f"{name[1]} (AUC {area:.2f})", series):
             charts.setdefault(name[0], []).append(chart)
     counts = {name: len(examples) for name, examples in sets.items()}
-    return Comparison(against, compared, counts, _galleries(sets, measured), found, charts)
+    return Comparison(against, compared, counts, is_matched, _galleries(sets, measured), found, charts)
 
 
 def _sample(part: SplitFiles, size: int, remedy: str) -> list[Example]:
@@ -99,9 +124,7 @@ def _galleries(sets: dict[str, list[Example]], measured: dict[str, list[Measured
     """Each set from its brightest central object to its faintest. One stretch serves all the pictures."""
     shown: dict[str, Sequence[Any]] = {}
     for name, examples in sets.items():
-        magnitudes = [
-            next((m for (topic, _), m in row.items() if topic == "brightness"), 99) for row in measured[name]
-        ]
+        magnitudes = list(map(magnitude_of, measured[name]))
         shown[name] = spread([examples[n] for n in np.argsort(magnitudes, kind="stable")], _SHOWN)
     everyone, zero_points = [each for own in shown.values() for each in own], sets["real"][0]["zero point"]
     gains = [10 ** (0.4 * (zero_points - each["zero point"])) for each in everyone]

@@ -1,7 +1,7 @@
 """Whether simulated images look like real ones: the same measurements of both, and what tells them apart."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ Measurement = tuple[str, str]
 """A topic, and what is measured."""
 Measured = dict[Measurement, float]
 _FOLDS = 5
+_AS_BRIGHT = 0.2
+"""In magnitudes."""
 _REACH = 1.5
 """In arcseconds: the central object is this near the middle."""
 _WELL_MEASURED = 15
@@ -109,7 +111,10 @@ def _held_out_area(features: NDArray[Any], is_real: NDArray[np.bool_]) -> float:
     from scipy.special import expit
     from scipy.stats import mannwhitneyu
 
-    design, folds = np.column_stack([features, np.ones(len(features))]), np.arange(len(features)) % _FOLDS
+    design, folds = (
+        np.column_stack([features, np.ones(len(features))]),
+        (np.where(is_real, is_real.cumsum(), (~is_real).cumsum()) % _FOLDS),
+    )
     balance = np.where(is_real, 0.5 / is_real.mean(), 0.5 / (1 - is_real.mean()))
     areas = []
     for fold in range(_FOLDS):
@@ -127,6 +132,18 @@ def _held_out_area(features: NDArray[Any], is_real: NDArray[np.bool_]) -> float:
     return float(np.mean(areas))
 
 
-def columns_of(rows: Sequence[Mapping[Measurement, float]], name: Measurement) -> list[float]:
-    """One measurement, of the images that have it."""
-    return [row[name] for row in rows if name in row]
+def magnitude_of(row: Measured) -> float:
+    """The central object's; infinite if there is none."""
+    return next((value for (topic, _), value in row.items() if topic == "brightness"), math.inf)
+
+
+def pairs_of_like_brightness(
+    simulated: Sequence[Measured], real: Sequence[Measured]
+) -> list[tuple[int, int]]:
+    """Each real image with an unused simulated one whose central object is as bright, where there is one."""
+    unused, pairs = np.array(list(map(magnitude_of, simulated))), []
+    for number, magnitude in enumerate(map(magnitude_of, real)):
+        if math.isfinite(magnitude) and (gaps := abs(unused - magnitude)).min() < _AS_BRIGHT:
+            pairs.append((nearest := int(gaps.argmin()), number))
+            unused[nearest] = math.inf
+    return pairs

@@ -34,7 +34,7 @@ def varied(conditions: SurveyConditions, survey: Survey, rng: Generator) -> Surv
             for band, fwhm in conditions.psf_fwhm.items()
         },
         exposure_factor={band: 10 ** (0.8 * detector.depth_scatter * _within_three(rng)) for band in bands},
-        sky_error={band: detector.sky_error * normal(rng) for band in bands},
+        sky_error={band: detector.sky_error * normal(rng) - detector.over_subtraction for band in bands},
         artefacts=tuple(_artefacts(detector, survey, rng)),
     )
 

@@ -25,7 +25,7 @@ survey:
   environment: {}
   field: {}
   spectra: {calibration: 0.04}
-  detector: {}
+  detector: {over_subtraction: 0.15}     # the pipeline takes faint galaxies and wings for sky
   negatives:
     share: 0.58
     alone: 18                            # what a lens galaxy has besides, with or without arcs
