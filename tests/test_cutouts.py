@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import apache_beam as beam
+import galsim
 import numpy as np
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
@@ -18,9 +19,10 @@ from pyarrow import parquet
 from lensmill import load, read_dataset
 from lensmill.array_files.stacks import Stack
 from lensmill.report.comparison import compare
+from lensmill.report.likeness import separation
 from lensmill.report.summary import parts_at
 from tests import scenes
-from tests.real_files import galaxy, simulator, sky, wcs, write_fits
+from tests.real_files import galaxy, simulator, sky, star, wcs, write_fits
 from tests.support import ROOT, finish, manifest, pipeline
 from transforms import ReadCutouts
 
@@ -238,3 +240,73 @@ def test_the_example_trains_saves_and_ranks(tmp_path, pack, lensmill):
     assert all(row["object_id"] == f"'=<b>{float(row['ra']):.0f}" for row in ranked)
     page = (tmp_path / "candidates/best.html").read_text()
     assert page.count("<img") == 12 and "<b>" not in page
+
+
+def test_a_column_may_name_each_objects_tile(tmp_path, pack):
+    grid, tile = wcs(), sky((2, 200, 200))
+    fits.writeto(tmp_path / "T1.fits", tile, grid.to_header())
+    places = {"a": (30.5, 150.5), "b": (120.5, 40.5)}
+    rows = [(name, *grid.pixel_to_world_values(*place), "T1") for name, place in places.items()]
+    catalogue = write_catalogue(tmp_path / "c.csv", rows, "id,ra,dec,tile")
+    packed = pack(tmp_path / "{tile}.fits", "--catalogue", catalogue)
+    assert (packed["a"].image[..., 0] == tile[0, 127:175, 7:55]).all()
+    assert (packed["b"].image[..., 1] == tile[1, 17:65, 97:145]).all()
+    write_catalogue(catalogue, [("c", 10, 10, "T1")], "id,ra,dec,tile")
+    assert "is outside it" in pack(tmp_path / "{tile}.fits", "--catalogue", catalogue, status=2)
+
+
+def test_weights_and_psfs_are_paired_by_name_and_read_by_their_own_headers(tmp_path, pack):
+    """As in KiDS, the zero point is 0. `NGC1A_psf` sorts before `NGC1_psf`, and `NGC1A.` after `NGC1.`."""
+    survey, sigmas = {"bands": scenes.BANDS[:1]}, {"NGC1": (0.12, 2e-12), "NGC1A": (0.2, 5e-12)}
+    for folder in ("img", "wht", "psf"):
+        (tmp_path / folder).mkdir()
+    for name, (width, noise) in sigmas.items():
+        fits.writeto(tmp_path / f"img/{name}.fits", sky((48, 48), noise=noise), fits.Header({"PHOTZP": 0}))
+        fits.writeto(tmp_path / f"wht/{name}_weight.fits", np.full((48, 48), noise**-2, "f4"))
+        psf = fits.ImageHDU(
+            star(81, galsim.Gaussian(sigma=width), 0.025, "no_pixel"), fits.Header({"OVERSAMP": 4})
+        )
+        fits.HDUList([fits.PrimaryHDU(header=wcs().to_header()), psf]).writeto(
+            tmp_path / f"psf/{name}_psf.fits"
+        )
+    flags = (tmp_path / "img", "--weight_path", tmp_path / "wht", "--psf_path", tmp_path / "psf")
+    for name, record in pack(*flags, survey=survey).items():
+        assert record.variance == pytest.approx((sigmas[name][1] * 1e10) ** 2, rel=1e-4)
+        assert record.psf.max() == pytest.approx(
+            star(11, galsim.Gaussian(sigma=sigmas.pop(name)[0])).max(), rel=0.03
+        )
+    assert not sigmas
+    (tmp_path / "psf/NGC1_psf.fits").rename(tmp_path / "psf/NGC2_psf.fits")
+    assert "has no partner" in pack(*flags, survey=survey, status=2)
+
+
+def test_a_cut_outs_bands_are_aligned_by_their_wcs_and_a_cubes_are_checked(tmp_path, pack):
+    whole = galaxy(70)
+    write_fits(tmp_path / "b.fits", SCI=(whole[5:65, 5:65], wcs(middle=(30, 30)).to_header()))
+    write_fits(tmp_path / "r.fits", SCI=(whole[7:67, 2:62], wcs(middle=(33, 28)).to_header()))
+    (record,) = pack(tmp_path / "{band}.fits").values()
+    assert (record.image == whole[11:59, 11:59, None]).all()
+    fits.writeto(tmp_path / "cube.fits", sky((2, 48, 48)), fits.Header({"BAND0": "b", "BAND1": "z"}))
+    said = ReadCutouts(tmp_path / "cube.fits", like=scenes.recipe()).remarks()
+    assert any("read as the band r, and its header names the filter 'z'" in each for each in said)
+
+
+def test_skip_bad_hides_no_cause_and_a_blank_position_breaks_no_batch(tmp_path, pack):
+    for name in "ab":
+        fits.writeto(tmp_path / f"{name}.fits", sky((2, 48, 48)), fits.Header({"BUNIT": "ADU"}))
+    assert "set zero_point" in pack(tmp_path, "--skip_bad", status=2)
+    catalogue = write_catalogue(tmp_path / "c.csv", [("a", 1, 2, ""), ("b", "", "", "")])
+    pack(tmp_path / "{id}.fits", "--catalogue", catalogue, "--zero_point=25")
+    (batch,) = load.tf_dataset(tmp_path / "real").batch(2)
+    np.testing.assert_array_equal(batch["dec"], [2, np.nan])
+
+
+def test_the_classifier_sees_a_missing_object_and_knows_its_own_scatter():
+    rng, name = np.random.default_rng(0), ("brightness", "magnitude")
+
+    def rows(share):
+        return [{name: rng.normal()} if rng.random() < share else {} for _ in range(60)]
+
+    assert separation(rows(1), rows(0.3)).overall == pytest.approx(0.85, abs=0.08)
+    alike = [separation(rows(1), rows(1)) for _ in range(40)]
+    assert np.std([each.overall for each in alike]) == pytest.approx(alike[0].error, rel=0.3)

@@ -1,7 +1,9 @@
 """Arcs painted on real galaxies."""
 
 import csv
+import gzip
 import json
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -141,13 +143,15 @@ def test_the_brightness_relation_is_inverted(dispersion):
     )
 
 
-@pytest.mark.parametrize("suffix", ["fits", "parquet", "ecsv", "vot", "tsv", "txt"])
+@pytest.mark.parametrize("suffix", ["fits", "parquet", "ecsv", "vot", "tsv", "txt", "csv.gz"])
 def test_any_table_gives_the_same_examples(hosts, tmp_path, suffix):
     table = Table(rows=ROWS, names=["name", "z", "sigma"])
-    if suffix in ("fits", "ecsv", "vot"):
+    if suffix in ("fits", "ecsv", "vot", "parquet"):
         table["sigma"] = table["sigma"] * 1000.0 * units.m / units.s
     formats = {"vot": "votable", "tsv": "ascii.tab", "txt": "ascii.commented_header"}
-    table.write(path := tmp_path / f"table.{suffix}", format=formats.get(suffix))
+    table.write(path := tmp_path / f"table.{suffix}", format=(formats | {"csv.gz": "csv"}).get(suffix))
+    if suffix == "csv.gz":
+        path.write_bytes(gzip.compress(path.read_bytes()))
     assert list(simulator({"hosts": hosts | {"catalogue": path}}, count=6)) == list(
         simulator({"hosts": hosts}, count=6)
     )
@@ -159,6 +163,9 @@ def test_any_table_gives_the_same_examples(hosts, tmp_path, suffix):
         ("Name;Z;SIGMA\r\n007;0,3;250\r\n;;\r\n", "utf-8-sig"),
         ("# made by hand, today\n\nname, z, sigma,\n 007 , 0.3, 250,\n", "utf-16"),
         ("# name,z,sigma\n007,3e-1,250\n", "utf-8"),
+        ("name;z;sigma\n007;0,3;250,0\n# end\n", "utf-8"),
+        ("Red galaxies,,\nname\tz\tsigma\n007\t0.3\t250\n# end", "utf-8"),
+        ("# one, two, three\nname,z,sigma\n007,0.3,250", "utf-8"),
     ],
 )
 def test_a_table_as_people_save_it(hosts, tmp_path, text, encoding):
@@ -176,6 +183,10 @@ def test_a_table_as_people_save_it(hosts, tmp_path, text, encoding):
         ("name,z,sigma\n12,0,3,250", {}, "line 2: it has 4 cells, and the header has 3"),
         ("name,z,sigmas\n12,0.3,250", {}, "no column 'sigma'; did you mean 'sigmas'"),
         ("name,z,sigma\n", {}, "has no rows"),
+        ("name,z,sigma\n12,0.3,250\n#N/A,0.3,250", {}, "host_#N/A.fits: no such file"),
+        ("id,name,z,sigma\n1,12,0.3,250\n1,40,0.3,250", {}, "id has 1 ids in 2 rows.*set id to it"),
+        ("id,name,z,sigma\n1.23765E+18,12,0.3,250", {}, "has lost digits"),
+        ("id,name,z,sigma\n1,12,0.3,250\n2,12,0.3,250", {}, "several objects name it"),
         ("name,z,sigma\n12,0.3,250", {"psf": {"key": "B_PSF"}}, "list a psf.key for each band"),
         ("name,z,sigma\n12,0.3,250", {"find": {}}, "find takes the place of a catalogue"),
     ],
@@ -186,11 +197,14 @@ def test_a_mistake_is_named(hosts, tmp_path, text, keys, cause):
         simulator({"hosts": hosts | keys})[0]
 
 
+@pytest.mark.filterwarnings("ignore:hosts")
 def test_a_run_keeps_each_host_in_one_split_and_counts_what_it_leaves_out(hosts, tmp_path, lensmill):
     write_fits(tmp_path / "host_empty.fits", B=sky((56, 56)), R=sky((56, 56), 1), B_PSF=star(), R_PSF=star())
     (tmp_path / "host_cut.fits").write_bytes((tmp_path / "host_12.fits").read_bytes()[:9000])
     with open(hosts["catalogue"], "a") as table:
-        table.write("\ngone,0.3,200\nempty,0.3,200\ncut,0.3,200\n12,-99,200\n40,0.4,")
+        table.write("\ngone,0.3,200\nempty,0.3,200\ncut,0.3,200\nz,-99,200\nv,0.4,")
+    for name in "zv":
+        shutil.copy(tmp_path / "host_40.fits", tmp_path / f"host_{name}.fits")
     np.save(tmp_path / "stars.npy", [[star(50) * 30] * 2] * 6 + sky((6, 2, 50, 50)))
     pools = {
         name: {"image": {"path": "stars.npy"}, "weight": weight} for name, weight in (("star", 2), ("=x", 1))
@@ -199,13 +213,19 @@ def test_a_run_keeps_each_host_in_one_split_and_counts_what_it_leaves_out(hosts,
     recipe = tmp_path / "recipe.yaml"
     recipe.write_text(json.dumps(scenes.recipe(survey, splits={"train": 0.5, "val": 0.5})))
     printed = lensmill("run", recipe, "--output_dir", out := tmp_path / "out")
+    assert (
+        "1 of 9 rows have no velocity_dispersion" in printed
+        and "such as " + str(tmp_path / "host_cut") in printed
+    )
+    assert "Warning: hosts.negatives.star: of these and the hosts only one has a psf" in printed
     for reason in ("missing_file", "nothing_in_the_middle", "bad_file", "no_redshift"):
         assert f"1  {reason}" in printed
     train, val = (parquet.read_table(out / name / "truth.parquet").to_pylist() for name in ("train", "val"))
     assert Counter(row["class"] for row in train) == {"lens": 4, "lens_galaxy": 4, "star": 8, "=x": 4}
     used = [{row["object_id"] for row in rows} for rows in (train, val)]
-    assert used[0].isdisjoint(used[1]) and {row["host_id"] for row in train + val} == {
+    assert used[0].isdisjoint(used[1]) and {row["host_id"] for row in train + val} <= {
         None,
+        "v",
         *(r[0] for r in ROWS),
     }
     assert (

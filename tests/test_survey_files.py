@@ -1,13 +1,16 @@
 """Survey files as they come: units, bands, scales, weights, masks, PSFs, maps and stamps."""
 
 import galsim
+import jsonschema
 import numpy as np
 import pytest
 from astropy.io import fits
 from PIL import Image
+from ruamel.yaml import YAML
 
 from lensmill import LensmillError, Simulator
 from lensmill.recipe.loading import load_recipe
+from lensmill.recipe.starter import recipe_schema
 from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.remarks import remarks_on
 from tests import scenes
@@ -43,6 +46,8 @@ def behind(survey=None, **background):
         ({"BUNIT": "ELECTRONS/S", "PHOTFLAM": 7.033e-20, "PHOTPLAM": 8045.5, "EXPTIME": 500}, 25.946),
         ({"BUNIT": "ELECTRONS", "PHOTFLAM": 7.033e-20, "PHOTPLAM": 8045.5, "EXPTIME": 100}, 30.946),
         ({"BUNIT": "e-/s"}, 25),
+        ({"PHOTZP": 0}, 0),
+        ({"ZP": 0, "MAGZERO": 28}, 28),
     ],
 )
 def test_a_header_gives_the_units(tmp_path, cards, zero_point):
@@ -101,7 +106,7 @@ def test_bands_may_be_in_extensions_or_files(tmp_path):
     with pytest.raises(LensmillError, match=r"background\.key lists 3, and the bands are b, r"):
         behind(path=tmp_path / "both.fits", key=[1, 2, 3])
     write_fits(tmp_path / "y_b.fits.gz", SCI=b), write_fits(tmp_path / "z_r.fits.gz", SCI=r)
-    with pytest.raises(LensmillError, match="differ in more than the band"):
+    with pytest.raises(LensmillError, match=r"z_r\.fits\.gz has no partner"):
         behind(path=tmp_path / "*_{band}.fits.gz")
 
 
@@ -284,3 +289,18 @@ def test_cosmos_galaxies_are_drawn_by_their_weight(data, tmp_path):
             observation={"lens_pixels": 24},
         )
         assert np.bincount([lens.galaxy_id for lens in found])[:2] / 400 == pytest.approx(shares, abs=0.06)
+
+
+def test_stamps_in_other_bands_are_summed_and_surface_brightness_needs_the_pixels_size(tmp_path):
+    np.save(tmp_path / "stack.npy", [[galaxy()] * 3] * 4)
+    found = simulator({}, galaxies={"kind": "images", "path": tmp_path / "stack.npy"})
+    assert {each.galaxy_id for each in found} == {0, 1, 2, 3} and found.truth(0)["source_sed"]
+    cards = {"BUNIT": "MJy/sr", "PIXSCALE": 0.03}
+    path = write_fits(tmp_path / "a.fits", B=(galaxy(), cards), R=(galaxy(), {"MAGZERO": 28.0865}))
+    record = simulator({}, galaxies={"kind": "images", "path": path})[0]
+    assert np.ptp(record.source_magnitude) < 0.01
+
+
+def test_the_schema_takes_the_recipe_of_hosts(data):
+    written = YAML(typ="safe").load(data.parent / "recipes/hosts.yaml")
+    assert not list(jsonschema.Draft202012Validator(recipe_schema()).iter_errors(written))

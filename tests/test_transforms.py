@@ -58,6 +58,7 @@ def test_the_example_in_each_docstring_runs(name, data, lens_dataset, tmp_path):
     scope |= {"output": str(tmp_path / "out"), "pools": tmp_path / "pools", "lens_dataset": lens_dataset}
     scope |= {
         "cosmos_folder": data / "cosmos_10",
+        "cutouts_folder": data / "des_hosts/galaxies",
         "maps_folder": data / "kappa_tng/fits",
         "model": data / "censai/kappa_vae",
     }

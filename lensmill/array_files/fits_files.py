@@ -90,6 +90,11 @@ class Cards(Mapping[str, Any]):
     def __init__(self, *headers: Any) -> None:
         self._headers = headers
 
+    @property
+    def own(self) -> "Cards":
+        """The first header alone."""
+        return Cards(self._headers[0])
+
     def __getitem__(self, key: str) -> Any:
         for header in self._headers:
             if key in header:

@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -47,11 +47,18 @@ def number(header: Header, key: str) -> Any:
         raise InputError(f"{key} should be a number, not {value!r}") from None
 
 
+def _own(header: Header, keys: Sequence[str]) -> Header:
+    """An extension's own cards if they have any of some keys; or else with those of the primary header."""
+    own = getattr(header, "own", header)
+    return own if any(key in own for key in keys) else header
+
+
 def pixel_scales(header: Header, remedy: str) -> list[Stated]:
     """Each side of a pixel that the header states, in arcseconds, with the WCS's first.
 
     `remedy` names the setting that settles a doubt.
     """
+    header = _own(header, (*_SCALES, "CD1_1", "CDELT1"))
     found = [Stated(value, key) for key in _SCALES if (value := number(header, key))]
     if scale := _wcs_scale(header, remedy, is_needed=not found):
         found.insert(0, Stated(scale, "the WCS"))
@@ -118,7 +125,9 @@ def zero_point(header: Header, pixel_scale: float) -> Stated | None:
         str(header.get("BUNIT") or "").strip(),
         "set zero_point to the AB magnitude of a value of 1",
     )
-    found = [Stated(value, key) for key in _ZERO_POINTS if (value := number(header, key))]
+    own = _own(header, _ZERO_POINTS)
+    found = [Stated(value, key) for key in _ZERO_POINTS if (value := number(own, key)) is not None]
+    found = [each for each in found if each.value] or found  # Beside another, 0 marks one that is unknown.
     if found and "vega" in str(header.get("MAGSYS") or header.get("PHOTSYS")).lower():
         raise InputError(f"its {found[0].source} is a Vega magnitude; {remedy}")
     seconds = 1 if re.search("/ ?s| s-1", unit.lower()) else number(header, "EXPTIME") or 1

@@ -16,6 +16,7 @@ from lensmill.errors import InputError
 
 _BLOCK_BYTES = MEBIBYTE // 4
 _SMALL_ARRAY_BYTES = 8 * MEBIBYTE
+_CACHE_BYTES, _MOST_CACHE_BYTES = 96 * MEBIBYTE, 1024 * MEBIBYTE
 _LEAST_ROWS = 16
 _MOST_OPEN = 100
 
@@ -44,9 +45,9 @@ class Plane(NamedTuple):
         return self.entry.path + f": image {row}" * (self.images > 1)
 
 
-def block_cache() -> BoundedCache[Image]:
-    """Room for a strip across a wide mosaic in several bands."""
-    return BoundedCache(160 * MEBIBYTE, lambda block: block.nbytes)
+def block_cache(capacity: int = _CACHE_BYTES) -> BoundedCache[Image]:
+    """Holds blocks of rows."""
+    return BoundedCache(capacity, lambda block: block.nbytes)
 
 
 class PlaneReader:
@@ -54,6 +55,7 @@ class PlaneReader:
 
     def __init__(self, blocks: BoundedCache[Image] | None = None) -> None:
         self._blocks = blocks or block_cache()
+        self._capacity = _MOST_CACHE_BYTES if blocks else _CACHE_BYTES
         self._open: dict[storage.Entry, tuple[contextlib.ExitStack, dict[str, Stack]]] = {}
 
     def __enter__(self) -> Self:
@@ -62,6 +64,11 @@ class PlaneReader:
     def __exit__(self, *error: object) -> None:
         while self._open:
             self._open.popitem()[1][0].close()
+
+    def reserve(self, size: int) -> None:
+        """Makes room for a strip across a wide mosaic, unless the cache is a shared one."""
+        if (size := min(size, _MOST_CACHE_BYTES)) > self._capacity:
+            self._blocks, self._capacity = block_cache(size), size
 
     def arrays(self, entry: storage.Entry) -> dict[str, Stack]:
         """A file's arrays, by name."""
@@ -105,10 +112,10 @@ class PlaneReader:
 
     def whole(self, plane: Plane, row: int) -> Image:
         """One image."""
-        return self.window(plane, row, *map(range, plane.sides))
+        return self.window(plane, row, range(plane.sides[0]), range(plane.sides[1]))
 
-    def window(self, plane: Plane, row: int, rows: range, columns: range) -> Image:
-        """A part of one image. A pixel that is beyond its edge, or is marked as missing, is NaN."""
+    def window(self, plane: Plane, row: int, rows: range, columns: range, mark: float = MASK_LEVEL) -> Image:
+        """A part of one image. A pixel that is beyond its edge, or as large as `mark`, is NaN."""
         (height, width), window = plane.sides, np.full((len(rows), len(columns)), np.nan, np.float32)
         top, bottom = max(rows.start, 0), min(rows.stop, height)
         left, right = max(columns.start, 0), min(columns.stop, width)
@@ -117,7 +124,7 @@ class PlaneReader:
             part = block[top - first : bottom - first, left:right]
             window[top - rows.start :][: len(part), left - columns.start : right - columns.start] = part
             top += len(part)
-        window[np.abs(window) >= MASK_LEVEL] = np.nan
+        window[np.abs(window) >= mark] = np.nan
         return window
 
     def _block(self, plane: Plane, row: int, y: int) -> tuple[int, Image]:

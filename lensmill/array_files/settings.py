@@ -1,9 +1,9 @@
 """The settings that name a survey's files: a band in each file, in each extension, or along an axis."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from lensmill.errors import SettingsError
 from lensmill.settings import Location, Settings
@@ -49,6 +49,12 @@ class SkyImages(BandFiles):
         None, description="What a weight map holds; by its name, such as RMS, VAR or WHT, if unset."
     )
     subtract_sky: bool = Field(False, description="Subtract the sky's level, as measured in each cut-out.")
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if self.weight_type and not (self.weight_path or self.weight_key):
+            raise ValueError("weight_type has no effect without weight_path or weight_key")
+        return self
 
 
 class PsfFiles(Settings):

@@ -21,6 +21,7 @@ _PREFACE = """\
 # constant, {uniform: [a, b]}, {log_uniform: [a, b]} or {normal: [mean, sd], min: a, max: b}.
 # For real data, give galaxies {kind: cosmos, path: FOLDER} and kappa {kind: maps, path: FOLDER}.
 """
+_NUMBERED = {"type": ["integer", "array"], "items": {"type": ["integer", "string"]}}
 _FILLED_BY_A_PRESET = ("Survey", "Band", "GaussianPsf", "MoffatPsf", "OpticalPsf", "ImagePsf")
 
 
@@ -95,7 +96,8 @@ def _lenient(node: Any, key: str = "") -> Any:
         return {**about, "anyOf": [node, node["items"]]}
     other = {
         "sample": {"type": "number"},
-        "key": {"type": "integer"},
+        "key": _NUMBERED,
+        "weight_key": _NUMBERED,
         "rotate_by": {"const": 90},
         "compression_type": {"enum": ["gzip", "zlib", "none"]},
     }

@@ -76,13 +76,13 @@ class Separation(NamedTuple):
 
     overall: float
     error: float
-    """The standard deviation of an area between two like sets of these sizes."""
+    """The standard deviation of an area between two like sets. Cross-validation doubles its variance."""
     by_topic: dict[str, float]
     by_measurement: dict[Measurement, float]
 
 
 def separation(simulated: Sequence[Measured], real: Sequence[Measured]) -> Separation:
-    """Of a logistic regression on each measurement's rank and its square, scored on unseen images."""
+    """Of a logistic regression on each measurement's rank, its square and its lack, on unseen images."""
     from scipy.stats import rankdata
 
     rows, is_real = [*simulated, *real], np.arange(len(simulated) + len(real)) >= len(simulated)
@@ -93,7 +93,9 @@ def separation(simulated: Sequence[Measured], real: Sequence[Measured]) -> Separ
     for name in names:
         ranks = rankdata(values := [row.get(name, math.nan) for row in rows], nan_policy="omit")
         centred = np.nan_to_num(2 * (ranks - 0.5) / np.isfinite(values).sum() - 1)
-        columns[name] = np.column_stack([centred * 3**0.5, (centred**2 - 1 / 3) * 3.35 * np.isfinite(values)])
+        columns[name] = np.column_stack(
+            [centred * 3**0.5, (centred**2 - 1 / 3) * 3.35 * np.isfinite(values), 2 * np.isnan(values)]
+        )
 
     def area(chosen: Sequence[Measurement]) -> float:
         return _held_out_area(np.hstack([columns[name] for name in chosen]), is_real)
@@ -101,7 +103,7 @@ def separation(simulated: Sequence[Measured], real: Sequence[Measured]) -> Separ
     topics = {topic: own for topic in TOPICS if (own := [name for name in names if name[0] == topic])}
     return Separation(
         area(names),
-        math.sqrt((len(rows) + 1) / (12 * len(simulated) * len(real))),
+        math.sqrt(2 * (len(rows) + 1) / (12 * len(simulated) * len(real))),
         {topic: area(own) for topic, own in topics.items()},
         {name: area([name]) for name in names},
     )

@@ -1,6 +1,7 @@
 """Real objects as the records that a recipe would make of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from lensmill.errors import InputError, SettingsError
 from lensmill.inputs.images.frames import said
 from lensmill.inputs.images.objects import ObjectReader, RealObject
 from lensmill.inputs.images.settings import LabelledObjects
-from lensmill.recipe.loading import RecipeLike, load_recipe
+from lensmill.recipe.loading import RecipeLike, built_in_recipes, load_recipe
 from lensmill.recipe.schema import Recipe, SurveyRecipe
 from lensmill.recipe.survey import Survey
 from lensmill.records.slots import Rejection, Truth
@@ -36,6 +37,8 @@ def survey_like(like: RecipeLike) -> Survey:
         folders = (storage.absolute(like), *(entry.path for entry in inside if entry.is_folder))
         manifests = filter(None, (Manifest.read(storage.join(folder, MANIFEST)) for folder in folders))
         recipe = next(filter(None, map(recipe_of, manifests)), None)
+        if not recipe and like not in built_in_recipes():
+            raise SettingsError(f"like: {storage.absolute(like)} holds no dataset that `lensmill run` made")
     if not isinstance(recipe := recipe or load_recipe(like), SurveyRecipe):
         raise SettingsError("like: the recipe has no survey section, so it has no bands or pixels to match")
     return recipe.survey
@@ -84,6 +87,14 @@ class CutoutProducer(NumberedProducer):
                 truth = {"example_id": number} | self._truth(found)
                 yield self._record(found, truth, [psf.star for psf in found.psfs or ()] or stars), truth
 
+    @cached_property
+    def _has_positions(self) -> bool:
+        """All records have the same features, or they could not be batched. The first object decides."""
+        if self._reader.index.positions is not None:
+            return True
+        objects = (each for each in self._reader.read(range(self.count())) if isinstance(each, RealObject))
+        return bool((first := next(objects, None)) and first.position)
+
     def _truth(self, found: RealObject) -> Truth:
         catalogue, image = self._reader.index.catalogue, found.image
         row: Truth = {"object_id": found.id, "file": storage.name_of(found.file), "is_lens": None}
@@ -115,7 +126,9 @@ class CutoutProducer(NumberedProducer):
             "example_id": truth["example_id"],
             "is_lens": NO_LABEL if truth["is_lens"] is None else int(truth["is_lens"]),
         }
-        extras: dict[str, Any] = {name: np.array(truth[name]) for name in ("ra", "dec") if name in truth}
+        extras: dict[str, Any] = {
+            name: np.array(truth.get(name, np.nan)) for name in ("ra", "dec") if self._has_positions
+        }
         return SurveyImage(
             image=read_only(real.image.transpose(1, 2, 0)),
             variance=read_only(variance.transpose(1, 2, 0)),

@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Sequence
 
+from lensmill.array_files.settings import SkyImages
 from lensmill.inputs.galaxies.stamps import StampProducer
 from lensmill.inputs.images.frames import WARNING, Remarks, said
 from lensmill.inputs.images.hosts import HostProducer
 from lensmill.inputs.images.libraries import Backgrounds
+from lensmill.inputs.images.settings import Hosts
 from lensmill.recipe.schema import Recipe, SurveyRecipe
+from lensmill.recipe.survey import Survey
 from lensmill.simulation.optics import Optics, view_of
 from lensmill.simulation.parents import ParentSet, parent_sets
 
@@ -18,6 +21,8 @@ def remarks_on(recipe: Recipe, sets: Sequence[ParentSet]) -> list[str]:
     for parents in (each for each in sets if each.source in ("hosts", "images")):
         if isinstance(producer := parents.producer, HostProducer | StampProducer):
             found[parents.name] = producer.remarks()
+        if isinstance(producer, HostProducer) and isinstance(recipe, SurveyRecipe):
+            found[parents.name] |= _on_the_survey(recipe.survey, producer)
     if isinstance(recipe, SurveyRecipe) and recipe.survey.paths:
         view = view_of(recipe.survey)
         if recipe.survey.background:
@@ -25,6 +30,33 @@ def remarks_on(recipe: Recipe, sets: Sequence[ParentSet]) -> list[str]:
         libraries = Optics(view).libraries.values()
         found["psf"] = {text: text for library in libraries for text in library.remarks.values()}
     return [sentence for section, remarks in found.items() for sentence in said(section, remarks)]
+
+
+def _on_the_survey(survey: Survey, producer: HostProducer) -> Remarks:
+    """Hosts that nothing can lie behind, and what sets a pool of negatives apart from the hosts."""
+    hosts, own, found = survey.hosts, producer.reader.settings, Remarks()
+    assert hosts
+    if isinstance(own, Hosts):
+        if own.redshift and (count := (producer.listed("redshift") >= survey.z_source.bounds[1]).sum()):
+            found["far"] = f"{WARNING}{count:,} lie beyond every z_source, and are never used."
+        return found
+    cues = {
+        "a psf": bool(hosts.psf) != bool(own.psf),
+        "a weight map": _has_weights(hosts.image) != _has_weights(own.image),
+        "subtract_sky": hosts.image.subtract_sky != own.image.subtract_sky,
+        "lens_light": survey.lens_light,
+        "the light of environment": survey.environment,
+    }
+    if differing := [cue for cue, differs in cues.items() if differs]:
+        found["cues"] = (
+            f"{WARNING}of these and the hosts only one has {' or '.join(differing)}, "
+            "which a network may learn."
+        )
+    return found
+
+
+def _has_weights(images: SkyImages) -> bool:
+    return bool(images.weight_path or images.weight_key)
 
 
 def warn_of(recipe: Recipe) -> None:

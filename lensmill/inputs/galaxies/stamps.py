@@ -19,14 +19,14 @@ from lensmill.datasets.manifest import fingerprint
 from lensmill.datasets.producers import NumberedProducer
 from lensmill.errors import InputError, SettingsError
 from lensmill.inputs.galaxies.settings import GalaxyImages
-from lensmill.inputs.images.frames import Files, Remarks, band_files, read_zero_points
+from lensmill.inputs.images.frames import Files, Remarks, band_files, read_scales, read_zero_points
 from lensmill.limits import MAX_PIXELS
 from lensmill.records.kinds import Galaxy
 from lensmill.records.slots import Rejection
 
 _STAMP_FILE = f"{STACK_FILE}|{IMAGE_FILE}"
 _MOST_CHANNELS = 4
-"""In a recipe without bands, a first or last axis this short may count bands."""
+"""A first or last axis this short may count bands, whatever the recipe's are."""
 
 
 class _Stamps(NamedTuple):
@@ -48,7 +48,7 @@ class StampProducer(NumberedProducer):
         has_names = "{band}" in repr((settings.path, settings.key))
         if has_names and not bands:
             raise SettingsError("galaxies: {band} needs a survey's bands; list a path or a key for each")
-        self._bands = (bands or [""] * max(lists)) if lists or has_names else [""]
+        self._bands = bands if has_names or len(bands) in lists else [""] * max(lists, default=1)
         self._remarks: Remarks = {}
 
     def inputs(self) -> Mapping[str, str]:
@@ -125,6 +125,10 @@ class StampProducer(NumberedProducer):
         planes = reader.planes(
             files * (len(bands) // len(files)), by_band(self._settings, "key", bands), bands
         )
+        if 1 < len(bands) != len(self._survey_bands) > 1:
+            self._remarks["summed"] = (
+                f"{files[0].path} has {len(bands)} bands, which are not the survey's, so they are summed."
+            )
         return _Stamps(files, [plane for plane, _ in planes], self._gains(planes, bands))
 
     def _bands_within(self, entry: storage.Entry, reader: PlaneReader) -> Sequence[str]:
@@ -141,10 +145,11 @@ class StampProducer(NumberedProducer):
             sides = choose(stacks, key).sides
             if len(sides) < 3 or stated == "one":
                 return self._bands
-            count = len(survey) if len(survey) > 1 else min(sides[-3], sides[-1])
-            may_be_bands = count in (sides[-3], sides[-1]) and (len(survey) > 1 or count <= _MOST_CHANNELS)
+            is_ours = len(survey) > 1 and len(survey) in (sides[-3], sides[-1])
+            count = len(survey) if is_ours else min(sides[-3], sides[-1])
+            may_be_bands = is_ours or count <= _MOST_CHANNELS
             if stated or len(sides) == 4 or (may_be_bands and sides[0] == sides[1] != sides[2]):
-                return survey if len(survey) > 1 else [""] * count
+                return survey if is_ours else [""] * count
             if may_be_bands and count > 1:
                 raise InputError(
                     f"{list(sides)} may be {count} stamps, or one in {count} bands; "
@@ -157,7 +162,16 @@ class StampProducer(NumberedProducer):
         given = by_band(self._settings, "zero_point", bands)
         if len({plane[:2] for plane, _ in planes}) == 1 and len(set(given)) == 1:
             return [1] * len(planes)
-        found = read_zero_points(planes, given, [1] * len(planes), self._remarks)
+        is_brightness = [
+            own is None and "/sr" in str(header.get("BUNIT")).lower() and "PIXAR_SR" not in header
+            for (_, header), own in zip(planes, given, strict=True)
+        ]
+        scales = read_scales(planes, [None if each else 1 for each in is_brightness], "pixel_scale", {})
+        if None in scales and not all(is_brightness):
+            raise InputError(
+                f"{planes[scales.index(None)][0].entry.path}: its unit needs a pixel's size; set zero_point"
+            )
+        found = read_zero_points(planes, given, [scale or 1 for scale in scales], self._remarks)
         if None in found and any(each is not None for each in found):
             raise InputError(
                 f"{planes[found.index(None)][0].entry.path}: a band has no zero point; set zero_point"

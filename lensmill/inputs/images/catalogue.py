@@ -134,42 +134,55 @@ def _roles(columns: Sequence[str], named: Mapping[str, str], usual: Collection[s
 
 
 def _parquet(path: str, choose: Chooser) -> Columns:
+    from astropy.table.meta import get_header_from_yaml
     from pyarrow import parquet
 
     with storage.open_file(path) as file:
         source = parquet.ParquetFile(file)
         table = source.read(list(choose(source.schema_arrow.names)))
-    return {name: (table[name].to_pylist(), "") for name in table.column_names}
+    units = {each.name: (each.metadata or {}).get(b"unit", b"").decode() for each in table.schema}
+    if described := (source.schema_arrow.metadata or {}).get(b"table_meta_yaml"):
+        columns = get_header_from_yaml(described.decode().splitlines())["datatype"]
+        units |= {each["name"]: each.get("unit", "") for each in columns}
+    return {name: (table[name].to_pylist(), units[name]) for name in table.column_names}
 
 
 def _csv(path: str, choose: Chooser) -> Columns:
-    """Cells stay text, so that an id keeps its zeros. The header follows any comments, or is their last."""
+    """Cells stay text, so an id keeps its zeros. A line that starts with # is a row if it has all cells."""
     text = io.StringIO(storage.read_text(path), newline=None)
-    start = [line for line in islice(text, _TITLE_ROWS) if line.strip()]
-    delimiter = max(",;\t|", key=next(reversed(start), "").count)
+    if (start := list(islice(text, _TITLE_ROWS))) and start[0].startswith("# %ECSV"):
+        return _astropy(path, choose)
+    first, delimiter = _header_of(start)
     text.seek(0)
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=False)
-    rows = (row for row in reader if any(map(str.strip, row)) and not row[0].lower().startswith("sep="))
-    header = comment = next(rows, [])
-    while header and header[0].startswith("#"):
-        comment, header = header, next(rows, [])
-    first = []
-    if (
-        len(comment) == len(header)
-        and comment is not header
-        and any(re.match(r"-?\d", cell) for cell in header)
-    ):
-        first, header = [header], [comment[0].lstrip("#"), *comment[1:]]
-    names = [name.strip() for name in header]
+    reader = csv.reader(islice(text, first, None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    names = [name.strip().lstrip("# ") for name in next(reader, [])]
     cells: dict[int, list[str]] = {names.index(name): [] for name in choose(names)}
-    for row in (row for some in (first, rows) for row in some if not row[0].startswith("#")):
+    for row in (row for row in reader if any(map(str.strip, row))):
+        if row[0].startswith("#") and len(row) != len(names):
+            continue
         if len(row) <= max(cells) or any(map(str.strip, row[len(names) :])):
-            raise InputError(
-                f"line {reader.line_num}: it has {len(row)} cells, and the header has {len(names)}"
-            )
+            line = first + reader.line_num
+            raise InputError(f"line {line}: it has {len(row)} cells, and the header has {len(names)}")
         for number, column in cells.items():
             column.append(row[number])
     return {names[number]: (column, "") for number, column in cells.items()}
+
+
+def _header_of(lines: Sequence[str]) -> tuple[int, str]:
+    """The header's line and its delimiter. It is the last line of names above the first that has a number."""
+    found = (next((n for n, line in enumerate(lines) if line.strip() and not line.startswith("#")), 0), ",")
+    is_found = False
+    for number, line in enumerate(lines):
+        delimiter = max("\t;|,", key=line.count)
+        cells = [cell for each in line.split(delimiter) if (cell := each.strip(' "#\n'))]
+        has_number = any(re.fullmatch(r"[-+−]?\d[\d.,: ]*([eE][-+]?\d+)?", cell) for cell in cells)
+        if not line.startswith("#") and has_number and is_found:
+            break
+        if len(cells) > 1 and not has_number:
+            found, is_found = (number, delimiter), True
+            if not line.startswith("#"):
+                break
+    return found
 
 
 def _astropy(path: str, choose: Chooser) -> Columns:
@@ -181,9 +194,9 @@ def _astropy(path: str, choose: Chooser) -> Columns:
             storage.copy_to_disk(path, local := os.path.join(folder, storage.name_of(path)))
         with open(local, "rb") as file:
             is_known = identify_format("read", Table, local, file, [], {})
-        table = (
-            Table.read(local)
-            if is_known
-            else Table.read(storage.read_text(path).splitlines(), format="ascii", converters={"*": str})
-        )
+        if is_known and not path.lower().endswith(".csv"):
+            table = Table.read(local)
+        else:
+            source = local if path.endswith(".gz") else storage.read_text(path).splitlines()
+            table = Table.read(source, format="ascii", converters={"*": str})
     return {name: (table[name].tolist(), str(table[name].unit or "")) for name in choose(table.colnames)}

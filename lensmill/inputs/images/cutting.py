@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lensmill.array_files.planes import PlaneReader
-from lensmill.arrays import Image
+from lensmill.arrays import MASK_LEVEL, Image
 from lensmill.errors import InputError
 from lensmill.inputs.images.frames import WARNING, Frame, FrameBand, Remarks, View
 from lensmill.physics.measuring import Sky, measure_sky
@@ -33,33 +33,17 @@ def is_resampled(band: FrameBand, view: View) -> bool:
     return abs(view.pixel_scale / band.pixel_scale - 1) * view.grid.pixels / 2 > _UNMOVED
 
 
-def middles(frame: Frame, view: View) -> list[complex]:
-    """Each band's middle, as column + i row. Raises unless the frame is large enough for a cut-out."""
-    found = []
-    for band in frame:
-        height, width = band.plane.sides
-        if min(height, width) < (side := math.floor(_ratio(band, view) * view.grid.pixels + _UNMOVED)):
-            raise InputError(
-                f"{band.plane.entry.path}: its images have {height} × {width} pixels, and need at least "
-                f"{side} pixels a side; lower survey.pixels"
-            )
-        found.append(complex(width - 1, height - 1) / 2)
-    if any(is_resampled(band, view) for band in frame):
-        return found
-    return [snapped(each, view) for each in found]
-
-
-def snapped(centre: complex, view: View) -> complex:
-    """The nearest centre of a cut-out that is made of whole pixels."""
-    half = (view.grid.pixels - 1) / 2
-    return complex(*(math.ceil(each - half - 0.5) + half for each in (centre.real, centre.imag)))
+def least_side(band: FrameBand, view: View) -> int:
+    """How many of a band's own pixels a cut-out spans."""
+    return math.floor(_ratio(band, view) * view.grid.pixels + _UNMOVED)
 
 
 def cut(
     frame: Frame, row: int, centres: Sequence[complex], view: View, subtract_sky: bool, reader: PlaneReader
 ) -> RealImage:
     """The cut-out of a frame's image `row` around a centre in each band, which is column + i row."""
-    bands = []
+    bands, strips = [], (band.plane.sides[1] * (2 * least_side(band, view) + 64) for band in frame)
+    reader.reserve(4 * sum(strips) * (2 if frame[0].weights else 1))
     for band, centre, own in zip(frame, centres, view.bands, strict=True):
         least = 1 / (own.exposure * own.exposures)
         bands.append(_cut_band(band, row, centre, view, subtract_sky, least, reader))
@@ -89,13 +73,15 @@ def _cut_band(
         raise InputError(
             f"{band.plane.entry.path}: a cut-out would span too many of its pixels; set pixel_scale"
         )
-    window = [
+    rows, columns = window = [
         range(math.floor(each - reach), math.ceil(each + reach) + 1) for each in (centre.imag, centre.real)
     ]
-    image = reader.window(band.plane, row, *window) * np.float32(band.gain)
-    variance = _variance(band, reader.window(band.weights, row, *window)) if band.weights else None
+    image = reader.window(band.plane, row, rows, columns) * np.float32(band.gain)
+    variance = (
+        _variance(band, reader.window(band.weights, row, rows, columns, math.inf)) if band.weights else None
+    )
     if variance is not None:
-        image[~((variance > 0) & (variance < np.inf))] = np.nan
+        image[~((variance > 0) & (variance < MASK_LEVEL))] = np.nan
     else:
         _mask_padding(image)
     sky = measure_sky(image)
@@ -106,7 +92,7 @@ def _cut_band(
     is_missing = np.isnan(image)
     image = np.where(is_missing, sky.level, image) - sky.level * subtract
     variance = np.where(is_missing, 0, sky.noise**2 if variance is None else variance)
-    first = centre - complex(window[1].start, window[0].start) - ratio * (pixels - 1) / 2 * (1 + 1j)
+    first = centre - complex(columns.start, rows.start) - ratio * (pixels - 1) / 2 * (1 + 1j)
     top, left = round(first.imag), round(first.real)
     if ratio == 1 and abs(first - complex(left, top)) < _UNMOVED / 2:
         inner = np.s_[top : top + pixels, left : left + pixels]
@@ -128,11 +114,9 @@ def _cut_band(
 
 
 def _variance(band: FrameBand, weights: Image) -> Image:
+    power = {"rms": 2, "variance": 1}.get(band.weight_type or "", -1)
     with np.errstate(divide="ignore", over="ignore"):
-        if band.weight_type == "rms":
-            return np.where(weights > 0, (weights * np.float32(band.gain)) ** 2, 0)
-        variance: Image = weights if band.weight_type == "variance" else np.reciprocal(weights)
-        return variance * np.float32(band.gain**2)
+        return (np.maximum(weights, 0).astype(float) ** power * band.gain**2).astype(np.float32)
 
 
 def _mask_padding(image: Image) -> None:

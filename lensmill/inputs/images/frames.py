@@ -1,7 +1,9 @@
 """Frames: the bands of a cut-out, a stack or a mosaic, with what their headers and a recipe say of them."""
 
 import math
+import os
 import re
+import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -68,32 +70,50 @@ def image_files(path: str, pattern: str = STACK_FILE) -> list[storage.Entry]:
 
 
 def band_files(section: Settings, name: str, bands: Sequence[str], pattern: str = STACK_FILE) -> list[Files]:
-    """The files of each frame that the setting `name` has. The bands' files are paired in their order."""
+    """The files of each frame that the setting `name` has."""
     paths = by_band(section, name, bands)
-    listed = {path: image_files(path, pattern) for path in dict.fromkeys(paths)}
-    for path, entries in listed.items():
-        if len(entries) != len(listed[paths[0]]):
-            raise InputError(
-                f"{name}: {path} has {len(entries):,} files, and {paths[0]} has {len(listed[paths[0]]):,}"
-            )
-    frames = list(zip(*(listed[path] for path in paths), strict=True))
-    any_band = re.compile("|".join(map(re.escape, sorted(bands, key=len, reverse=True))))
-    for files in frames if len(listed) > 1 and isinstance(getattr(section, name), str) else ():
-        if len({any_band.sub("", entry.path) for entry in files}) > 1:
-            raise InputError(
-                f"{name}: {' and '.join(entry.path for entry in files)} differ in more than the band; "
-                "if they do belong together, list a path for each band"
-            )
-    return frames
+    listed = {path: [(entry,) for entry in image_files(path, pattern)] for path in dict.fromkeys(paths)}
+    listed |= {path: paired(listed[paths[0]], listed[path], name) for path in list(listed)[1:]}
+    return [sum(files, ()) for files in zip(*(listed[path] for path in paths), strict=True)]
 
 
 def frame_files(settings: SkyImages, bands: Sequence[str]) -> list[tuple[Files, Files]]:
     """The files of each frame's images, and those of its weight maps."""
-    images = band_files(settings, "path", bands)
-    weights = band_files(settings, "weight_path", bands) if settings.weight_path else images
-    if len(weights) != len(images):
-        raise InputError(f"weight_path has {len(weights):,} files for a band, and path has {len(images):,}")
+    images = weights = band_files(settings, "path", bands)
+    if settings.weight_path:
+        weights = paired(images, band_files(settings, "weight_path", bands), "weight_path")
     return list(zip(images, weights, strict=True))
+
+
+def paired(files: Sequence[Files], others: Sequence[Files], setting: str) -> list[Files]:
+    """`others` in the order of `files`, by what tells their names apart, or else by its first word."""
+    own, theirs = _distinctions(files), _distinctions(others)
+    for pattern in (r"(?s).*", r"[^\W_]*"):
+        first, second = ([re.findall(pattern, name)[0] for name in names] for names in (own, theirs))
+        if len(set(first)) == len(first) == len(second) and set(first) == set(second):
+            return list(map(dict(zip(second, others, strict=True)).__getitem__, first))
+    unpaired, listed = set(own) ^ set(theirs), [*others, *files]
+    lone = next(
+        (each for each, name in zip(listed, theirs + own, strict=True) if name in unpaired), others[0]
+    )
+    raise InputError(
+        f"{setting}: {lone[0].path} has no partner, among {len(files):,} and {len(others):,} files that are "
+        "paired by their names; name them alike, or put a column of a catalogue in the paths"
+    )
+
+
+def _shared_start(names: Sequence[str]) -> str:
+    return os.path.commonprefix(names)  # noqa: RUF071 (it is characters that are compared)
+
+
+def _distinctions(files: Sequence[Files]) -> list[str]:
+    """Each path without the start and the end that all have. No number is cut in two."""
+    paths = [each[0].path for each in files]
+    if len(paths) < 2:
+        return [""] * len(paths)
+    start = len(_shared_start(paths).rstrip(string.digits))
+    end = len(_shared_start([path[start:][::-1] for path in paths]).rstrip(string.digits))
+    return [path[start : len(path) - end] for path in paths]
 
 
 def describe(
@@ -205,10 +225,13 @@ def _settled(
 
 def _check_filters(planes: Sequence[tuple[Plane, Header]], bands: Sequence[str], remarks: Remarks) -> None:
     for (plane, header), band in zip(planes, bands, strict=True):
-        cards = (header.get(key) for key in ("FILTER", "BAND", "FILTER1", "FILTER2", "PUPIL"))
-        stated = " ".join(str(each) for each in cards if each)
+        if "b" in plane.axes and plane.shape[plane.axes.index("b")] > 1:
+            stated = str(header.get(f"BAND{plane.band + ('BAND0' not in header)}") or "")
+        else:
+            cards = (header.get(key) for key in ("FILTER", "BAND", "FILTER1", "FILTER2", "PUPIL"))
+            stated = " ".join(str(each) for each in cards if each)
         words = re.findall("[a-z0-9]+", stated.lower())
-        if words and "b" not in plane.axes and not set(re.findall("[a-z0-9]+", band.lower())) & set(words):
+        if words and not set(re.findall("[a-z0-9]+", band.lower())) & set(words):
             remarks.setdefault(
                 "filter",
                 f"{WARNING}{plane.entry.path}: {plane.key} is read as the band {band}, and its header names "

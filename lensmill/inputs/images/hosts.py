@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from lensmill.arrays import Image
 from lensmill.datasets.plan import Plan
 from lensmill.datasets.producers import NumberedProducer
 from lensmill.datasets.shards import Element
 from lensmill.errors import InputError
-from lensmill.inputs.images.frames import Remarks, View
+from lensmill.inputs.images.frames import WARNING, Remarks, View
 from lensmill.inputs.images.objects import ObjectReader, RealObject
 from lensmill.inputs.images.settings import Hosts, RealObjects
 from lensmill.physics.measuring import intrinsic_shape, measure_central
@@ -57,9 +58,34 @@ class HostProducer(NumberedProducer):
     def remarks(self) -> Remarks:
         """On the first few."""
         remarks = self.reader.remarks()
-        if not self.reader.settings.psf and isinstance(self.reader.settings, Hosts):
+        settings = self.reader.settings
+        if not settings.psf and isinstance(settings, Hosts):
             remarks["psf"] = "they have no psf, so the arcs go through the bands' own."
+        for role, instead in (
+            ("velocity_dispersion", "brightness stands in"),
+            ("magnitude", "own is measured"),
+        ):
+            if getattr(settings, role, None) and (lacking := np.isnan(self.listed(role))).any():
+                remarks[role] = (
+                    f"{WARNING * bool(lacking.mean() > 0.5)}{lacking.sum():,} of {len(lacking):,} rows have "
+                    f"no {role} above {_RANGES[role][0]} in {getattr(settings, role)}, so their {instead}."
+                )
         return remarks
+
+    def listed(self, role: str) -> NDArray[np.float64]:
+        """A catalogue's column, with NaN for a blank cell, or a mark such as 0, -99 or 99."""
+        catalogue, (least, most, unit) = self.reader.index.catalogue, _RANGES[role]
+        assert catalogue
+        values = catalogue.numbers(role, unit)
+        values = np.where(
+            ~(values > least) | ((values > most) & np.isin(values.round(2), _MARKS)), np.nan, values
+        )
+        for row in np.flatnonzero(values > most):
+            raise InputError(
+                f"{catalogue.path}: row {row + 1}: {catalogue.names[role]} is {values[row]:g}, and a "
+                f"{role.replace('_', ' ')} is at most {most} {unit}".strip()
+            )
+        return values
 
     def sample(self, size: int) -> list[Element]:
         """The first elements, as far as is needed to find `size` hosts."""
@@ -73,17 +99,25 @@ class HostProducer(NumberedProducer):
     def make(self, numbers: range) -> Iterator[Host | Rejection]:
         settings = self.reader.settings
         stars = () if settings.psf else self._typical_stars(self.reader.view)
+        columns = {role: self.listed(role) for role in _RANGES if getattr(settings, role, None)}
         for found in self.reader.read(numbers):
             if isinstance(found, Rejection):
                 yield found
             elif not isinstance(settings, Hosts):
                 yield self._record(found)
             else:
-                yield self._host(found, settings, [psf.star for psf in found.psfs] if found.psfs else stars)
+                yield self._host(
+                    found, settings, columns, [psf.star for psf in found.psfs] if found.psfs else stars
+                )
 
-    def _host(self, found: RealObject, settings: Hosts, stars: Sequence[Image]) -> Host | Rejection:
+    def _host(
+        self, found: RealObject, settings: Hosts, columns: Mapping[str, NDArray[Any]], stars: Sequence[Image]
+    ) -> Host | Rejection:
         view, image = self.reader.view, found.image
-        listed = {role: self._listed(role, found) for role in _RANGES if getattr(settings, role)}
+        listed = {
+            role: None if math.isnan(own := float(column[found.row])) else own
+            for role, column in columns.items()
+        }
         if settings.redshift and not listed["redshift"]:
             return Rejection("no_redshift")
         planes = np.where(image.variance > 0, image.above_sky(image.image), np.float32(np.nan))
@@ -112,20 +146,6 @@ class HostProducer(NumberedProducer):
         centre = (centre - (view.grid.pixels - 1) / 2 * (1 + 1j)) * scale
         shape = {"x": centre.real, "y": centre.imag, "axis_ratio": axis_ratio, "angle": angle}
         return self._record(found, magnitudes=magnitudes, radius=central.radius * scale, **shape, **listed)
-
-    def _listed(self, role: str, found: RealObject) -> float | None:
-        """A catalogue's number; None for a blank cell, or a mark such as 0, -99 or a magnitude of 99."""
-        catalogue, (least, most, unit) = self.reader.index.catalogue, _RANGES[role]
-        assert catalogue and found.row is not None
-        value = float(catalogue.numbers(role, unit)[found.row])
-        if not value > least or (value > most and value in _MARKS):
-            return None
-        if value > most:
-            raise InputError(
-                f"{catalogue.path}: row {found.row + 1}: {catalogue.names[role]} is {value:g}, and a "
-                f"{role.replace('_', ' ')} is at most {most} {unit}".strip()
-            )
-        return value
 
     def _record(self, found: RealObject, **measured: Any) -> Host:
         image, is_numbered = found.image, self.reader.index.are_numbered

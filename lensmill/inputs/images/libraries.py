@@ -1,5 +1,6 @@
 """A recipe's backgrounds and PSFs: numbered images, which are read as examples draw them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from lensmill.array_files.settings import PsfFiles, SkyImages, by_band
 from lensmill.array_files.stacks import Concatenation, blamed
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.errors import InputError
-from lensmill.inputs.images.cutting import cut, middles, remark_on
+from lensmill.inputs.images.centring import Centring, require_whole_cutouts
+from lensmill.inputs.images.cutting import cut, remark_on
 from lensmill.inputs.images.frames import (
     Frame,
     Remarks,
@@ -52,7 +54,7 @@ class Backgrounds:
             with PlaneReader(_BLOCKS) as reader:
                 frames = [describe(each, settings, view, reader, remarks) for each in files]
             for frame in frames:
-                middles(frame, view)
+                require_whole_cutouts(frame, view)
             return frames, remarks
 
         self._frames, self._remarks = _FRAMES.get((files, self._key), index)
@@ -67,7 +69,8 @@ class Backgrounds:
 
         def read() -> RealImage:
             with PlaneReader(_BLOCKS) as reader:
-                return cut(frame, row, middles(frame, view), view, self._settings.subtract_sky, reader)
+                centres = Centring(view, reader).centres(frame)
+                return cut(frame, row, centres, view, self._settings.subtract_sky, reader)
 
         return _CUTOUTS.get((frame, row, self._key), read)
 
@@ -139,7 +142,13 @@ def psf_ratios(
         planes, read_scales(planes, given, key, own), pixel_scales, strict=True
     ):
         with blamed(plane.entry.path):
-            ratios.append(view.pixel_scale / (scale or pixel / (number(header, "OVERSAMP") or 1)))
+            stated = 1 if any(given) else number(header, "OVERSAMP") or 1
+        if stated != 1 and (not scale or math.isclose(scale, pixel, rel_tol=0.01)):  # That is the detector's.
+            scale, own["pixel scale"] = (
+                pixel / stated,
+                f"OVERSAMP gives {plane.entry.path} {stated:g} samples a pixel.",
+            )
+        ratios.append(view.pixel_scale / (scale or pixel))
     if settings.effective is None and max(ratios) > 1.5 * view.pixel_scale / min(pixel_scales):
         own["optics"] = "an oversampled PSF is taken to lack the pixel's blur. If it has it, set effective."
     for topic, text in own.items():

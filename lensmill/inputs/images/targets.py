@@ -3,20 +3,21 @@
 import math
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
-from lensmill.array_files import headers
-from lensmill.array_files.planes import Plane, PlaneReader
+from lensmill.array_files.planes import PlaneReader
 from lensmill.array_files.settings import by_band
 from lensmill.array_files.stacks import Concatenation, blamed
 from lensmill.errors import InputError, SettingsError
 from lensmill.inputs.images.catalogue import Catalogue
+from lensmill.inputs.images.centring import wcs_of
 from lensmill.inputs.images.frames import Files, Frame, View
 from lensmill.inputs.images.settings import Finding
 from lensmill.physics.measuring import detect
@@ -83,13 +84,24 @@ class RowFiles:
 
 
 class ByRow(Targets):
-    """Each row of a catalogue has its own files."""
+    """Each row of a catalogue names its files. Rows that share them are read together, south first."""
 
-    def __init__(self, images: RowFiles, weights: RowFiles, rows: Sequence[int]) -> None:
-        self._images, self._weights, self._rows, self.excluded = images, weights, rows, {}
+    def __init__(
+        self, images: RowFiles, weights: RowFiles, rows: Sequence[int], positions: NDArray[np.float64] | None
+    ) -> None:
+        self._images, self._weights, self.excluded = images, weights, {}
+        paths = {row: images[row][0].path for row in rows}
+        self._shared = {path for path, times in Counter(paths.values()).items() if times > 1}
+        if self._shared and positions is not None:
+            rows = sorted(rows, key=lambda row: (paths[row], np.nan_to_num(positions[row, 1])))
+        self._rows = rows
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def is_shared(self, target: Target) -> bool:
+        """Whether another row names the same files."""
+        return target.files[0][0].path in self._shared
 
     def at(self, numbers: range, reader: PlaneReader) -> Iterator[Target]:
         for row in self._rows[numbers.start : numbers.stop]:
@@ -123,13 +135,6 @@ class InOrder(Targets):
         for frame, images in self._numbers.stretches(numbers):
             for image in images:
                 yield Target(self.frames[frame], frame, image, image if self._has_rows else None)
-
-
-def wcs_of(plane: Plane, reader: PlaneReader) -> Any:
-    """Astropy's WCS of a plane; None if it has none."""
-    header = reader.arrays(plane.entry)[plane.key].header
-    with blamed(plane.entry.path):
-        return headers.celestial(header) if plane.axes in ("yx", "byx") else None
 
 
 class AtPositions(Targets):

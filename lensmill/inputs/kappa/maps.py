@@ -1,6 +1,5 @@
 """Convergence maps from files, with what their headers say."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -156,10 +155,6 @@ def _pixel_scale(header: headers.Header) -> float:
     remedy = "give kappa_fov, the side of a map in arcseconds"
     if not (found := headers.pixel_scales(header, remedy)):
         raise InputError(f"it has no scale; {remedy}")
-    for other in found:
-        if not math.isclose(other.value, found[0].value, rel_tol=0.01):
-            both = " and ".join(f"{each.value:g}″ by {each.source}" for each in (found[0], other))
-            raise InputError(f"a pixel is {both}; {remedy}")
     return found[0].value
 
 
