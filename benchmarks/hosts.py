@@ -12,7 +12,7 @@ import psutil
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from benchmarks.measure import DATA, LENSMILL, measure, report, require, steady_rate
+from benchmarks.measure import DATA, LENSMILL, measure, rendering_rate, report, require, steady_rate
 from benchmarks.sky import COUNT, TARGETS, judge, made
 from lensmill.inputs.images.settings import LabelledObjects
 from lensmill.recipe.loading import load_recipe
@@ -78,18 +78,11 @@ def many_hosts(folder: Path) -> None:
     many = few | {
         "survey": few["survey"] | {"hosts": few["survey"]["hosts"] | files | {"catalogue": "hosts.csv"}}
     }
-    rates = []
-    for each in (few, many):
-        shutil.rmtree(folder / "out", ignore_errors=True)
-        (folder / "recipe.yaml").write_text(json.dumps(each))
-        usage = measure(
-            *LENSMILL, "run", folder / "recipe.yaml", "--direct_num_workers=2", "--output_dir", folder / "out"
-        )
-        rates.append(steady_rate(folder / "out", SHARD, workers=2))
+    (_, alone), (usage, rate) = (rendering_rate(each, folder) for each in (few, many))
     report(f"{HOSTS:,} hosts: peak memory ({usage.wall:.0f} s in all)", usage.gigabytes, " GB", most=2)
     report(
-        f"rendering rate ({rates[1]:,.0f} against {rates[0]:,.0f} a second)",
-        100 * rates[1] / rates[0],
+        f"rendering rate ({rate:,.0f} against {alone:,.0f} a second)",
+        100 * rate / alone,
         "%",
         least=70,
     )

@@ -1,14 +1,16 @@
 """Timing commands, and printing figures with their spread."""
 
 import contextlib
+import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -62,6 +64,14 @@ def steady_rate(folder: Path, shard_size: int, workers: int) -> float:
     times = sorted(path.stat().st_mtime for path in folder.glob("**/*.tfrecords"))
     began, ended = np.mean(times[:workers]), np.mean(times[-workers:])
     return float((len(times) - workers) * shard_size / (ended - began))
+
+
+def rendering_rate(recipe: dict[str, Any], folder: Path) -> tuple[Usage, float]:
+    """Runs a recipe on two workers, into `out`. Gives the run's usage, and its steady rate."""
+    shutil.rmtree(out := folder / "out", ignore_errors=True)
+    (folder / "recipe.yaml").write_text(json.dumps(recipe))
+    usage = measure(*LENSMILL, "run", folder / "recipe.yaml", "--direct_num_workers=2", "--output_dir", out)
+    return usage, steady_rate(out, recipe["examples_per_shard"], workers=2)
 
 
 def report(

@@ -1,12 +1,10 @@
 """A run that draws from 100,000 kappa records (6.5 GB), against one that draws from 4 maps."""
 
-import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import DATA, LENSMILL, REAL_RECIPE, measure, report, steady_rate
+from benchmarks.measure import DATA, REAL_RECIPE, rendering_rate, report
 from lensmill import KappaMap, Lens, read_dataset
 from lensmill.recipe.loading import load_recipe
 from lensmill.records.tfrecord import RecordWriter
@@ -18,18 +16,11 @@ def run(folder: Path, rounds: int) -> None:
     _write_maps(folder / "maps")
     small = load_recipe(REAL_RECIPE, count=LENSES, splits=None, examples_per_shard=SHARD).as_json()
     large = small | {"kappa": [{"kind": "records", "path": "maps", "theta_e": small["kappa"][0]["theta_e"]}]}
-    rates = []
-    for recipe in (small, large):
-        shutil.rmtree(folder / "out", ignore_errors=True)
-        (folder / "recipe.yaml").write_text(json.dumps(recipe))
-        usage = measure(
-            *LENSMILL, "run", folder / "recipe.yaml", "--direct_num_workers=2", "--output_dir", folder / "out"
-        )
-        rates.append(steady_rate(folder / "out", SHARD, workers=2))
+    (_, alone), (usage, rate) = (rendering_rate(each, folder) for each in (small, large))
     report(f"peak memory ({usage.wall:.0f} s, with the pool's making)", usage.gigabytes, " GB", most=3)
     report(
-        f"rendering rate ({rates[1]:,.0f} against {rates[0]:,.0f} a second)",
-        100 * rates[1] / rates[0],
+        f"rendering rate ({rate:,.0f} against {alone:,.0f} a second)",
+        100 * rate / alone,
         "%",
         least=70,
     )

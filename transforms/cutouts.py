@@ -3,6 +3,7 @@
 from typing import Any
 
 from lensmill.datasets.output import Destination
+from lensmill.inputs.images.frames import said
 from lensmill.recipe.loading import RecipeLike
 from lensmill.runs.cutouts import IN_A_RECORD, CutoutProducer, survey_like
 from lensmill.stages import ReadCutoutsSettings
@@ -35,4 +36,4 @@ class ReadCutouts(ProducerTransform):
 
     def remarks(self) -> list[str]:
         """Sentences on what the first objects' headers gave. Those that start with "Warning" need a look."""
-        return self._source.remarks()
+        return said("cutouts", self._source.remarks())

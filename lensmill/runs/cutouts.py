@@ -10,11 +10,10 @@ from lensmill import storage
 from lensmill.arrays import Image, read_only
 from lensmill.datasets.manifest import MANIFEST, Manifest
 from lensmill.datasets.plan import Plan, Task
-from lensmill.datasets.producers import NumberedProducer
 from lensmill.datasets.shards import Element
 from lensmill.errors import InputError, SettingsError
-from lensmill.inputs.images.frames import said
-from lensmill.inputs.images.objects import ObjectReader, RealObject
+from lensmill.inputs.images.frames import Remarks
+from lensmill.inputs.images.objects import ObjectProducer, RealObject
 from lensmill.inputs.images.settings import LabelledObjects
 from lensmill.recipe.loading import RecipeLike, built_in_recipes, load_recipe
 from lensmill.recipe.schema import Recipe, SurveyRecipe
@@ -44,32 +43,20 @@ def survey_like(like: RecipeLike) -> Survey:
     return recipe.survey
 
 
-class CutoutProducer(NumberedProducer):
+class CutoutProducer(ObjectProducer):
     """Each object once, in the order in which the files are best read."""
 
     kind = SurveyImage
 
     def __init__(self, settings: LabelledObjects, survey: Survey) -> None:
-        self._survey, self._reader = survey, ObjectReader(settings, view_of(survey))
+        super().__init__(settings, view_of(survey))
+        self._survey = survey
 
-    def inputs(self) -> Mapping[str, str]:
-        return self._reader.inputs()
-
-    def paths(self) -> Sequence[str]:
-        return self._reader.paths()
-
-    def count(self) -> int:
-        return len(self._reader.index.targets)
-
-    def excluded(self) -> Mapping[str, int]:
-        return self._reader.index.excluded
-
-    def remarks(self) -> list[str]:
-        """What was taken from headers, and the warnings. Raises if one of the first objects is bad."""
-        remarks = self._reader.remarks()
-        if not self._reader.settings.psf:
+    def remarks(self) -> Remarks:
+        remarks = super().remarks()
+        if not self.settings.psf:
             remarks["psf"] = "no PSF is given, so each record has the recipe's typical one."
-        return said("cutouts", remarks)
+        return remarks
 
     def make(self, numbers: range) -> Iterator[SurveyImage | Rejection]:
         return (element for element, _ in self._with_truth(numbers))
@@ -79,8 +66,8 @@ class CutoutProducer(NumberedProducer):
             yield element.with_slot(plan.slot(task.split, number, truth=truth))
 
     def _with_truth(self, numbers: range) -> Iterator[tuple[SurveyImage | Rejection, Truth | None]]:
-        stars = () if self._reader.settings.psf else typical_stars(self._reader.view)
-        for number, found in zip(numbers, self._reader.read(numbers), strict=True):
+        stars = () if self.settings.psf else typical_stars(self.view)
+        for number, found in zip(numbers, self.read(numbers), strict=True):
             if isinstance(found, Rejection):
                 yield found, None
             else:
@@ -90,13 +77,13 @@ class CutoutProducer(NumberedProducer):
     @cached_property
     def _has_positions(self) -> bool:
         """All records have the same features, or they could not be batched. The first object decides."""
-        if self._reader.index.positions is not None:
+        if self.index.positions is not None:
             return True
-        objects = (each for each in self._reader.read(range(self.count())) if isinstance(each, RealObject))
+        objects = (each for each in self.read(range(self.count())) if isinstance(each, RealObject))
         return bool((first := next(objects, None)) and first.position)
 
     def _truth(self, found: RealObject) -> Truth:
-        catalogue, image = self._reader.index.catalogue, found.image
+        catalogue, image = self.index.catalogue, found.image
         row: Truth = {"object_id": found.id, "file": storage.name_of(found.file), "is_lens": None}
         row.update(zip(("ra", "dec"), found.position or (), strict=False))
         if catalogue and found.row is not None:

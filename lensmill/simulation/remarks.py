@@ -34,7 +34,7 @@ def remarks_on(recipe: Recipe, sets: Sequence[ParentSet]) -> list[str]:
 
 def _on_the_survey(survey: Survey, producer: HostProducer) -> Remarks:
     """Hosts that nothing can lie behind, and what sets a pool of negatives apart from the hosts."""
-    hosts, own, found = survey.hosts, producer.reader.settings, Remarks()
+    hosts, own, found = survey.hosts, producer.settings, Remarks()
     assert hosts
     if isinstance(own, Hosts):
         if own.redshift and (count := (producer.listed("redshift") >= survey.z_source.bounds[1]).sum()):

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from lensmill.arrays import Image
 from lensmill.datasets.plan import Plan
-from lensmill.datasets.producers import NumberedProducer
 from lensmill.datasets.shards import Element
 from lensmill.errors import InputError
 from lensmill.inputs.images.frames import WARNING, Remarks, View
-from lensmill.inputs.images.objects import ObjectReader, RealObject
+from lensmill.inputs.images.objects import ObjectProducer, RealObject
 from lensmill.inputs.images.settings import Hosts, RealObjects
 from lensmill.physics.measuring import intrinsic_shape, measure_central
 from lensmill.physics.psf import star_fwhm
@@ -32,7 +31,7 @@ _STAR_RADIUS = 0.7
 """In FWHMs of the PSF: a little more than a star's half-light radius."""
 
 
-class HostProducer(NumberedProducer):
+class HostProducer(ObjectProducer):
     """Each host or negative once. `typical_stars` gives the bands' own PSFs, for objects that have none."""
 
     kind = Host
@@ -40,25 +39,13 @@ class HostProducer(NumberedProducer):
     def __init__(
         self, settings: RealObjects, view: View, typical_stars: Callable[[View], Sequence[Image]]
     ) -> None:
-        self.reader = ObjectReader(settings, view)
+        super().__init__(settings, view)
         self._typical_stars = typical_stars
-
-    def inputs(self) -> Mapping[str, str]:
-        return self.reader.inputs()
-
-    def paths(self) -> Sequence[str]:
-        return self.reader.paths()
-
-    def count(self) -> int:
-        return len(self.reader.index.targets)
-
-    def excluded(self) -> Mapping[str, int]:
-        return self.reader.index.excluded
 
     def remarks(self) -> Remarks:
         """On the first few."""
-        remarks = self.reader.remarks()
-        settings = self.reader.settings
+        remarks = super().remarks()
+        settings = self.settings
         if not settings.psf and isinstance(settings, Hosts):
             remarks["psf"] = "they have no psf, so the arcs go through the bands' own."
         for role, instead in (
@@ -74,7 +61,7 @@ class HostProducer(NumberedProducer):
 
     def listed(self, role: str) -> NDArray[np.float64]:
         """A catalogue's column, with NaN for a blank cell, or a mark such as 0, -99 or 99."""
-        catalogue, (least, most, unit) = self.reader.index.catalogue, _RANGES[role]
+        catalogue, (least, most, unit) = self.index.catalogue, _RANGES[role]
         assert catalogue
         values = catalogue.numbers(role, unit)
         values = np.where(
@@ -97,10 +84,10 @@ class HostProducer(NumberedProducer):
         return found
 
     def make(self, numbers: range) -> Iterator[Host | Rejection]:
-        settings = self.reader.settings
-        stars = () if settings.psf else self._typical_stars(self.reader.view)
+        settings = self.settings
+        stars = () if settings.psf else self._typical_stars(self.view)
         columns = {role: self.listed(role) for role in _RANGES if getattr(settings, role, None)}
-        for found in self.reader.read(numbers):
+        for found in self.read(numbers):
             if isinstance(found, Rejection):
                 yield found
             elif not isinstance(settings, Hosts):
@@ -113,7 +100,7 @@ class HostProducer(NumberedProducer):
     def _host(
         self, found: RealObject, settings: Hosts, columns: Mapping[str, NDArray[Any]], stars: Sequence[Image]
     ) -> Host | Rejection:
-        view, image = self.reader.view, found.image
+        view, image = self.view, found.image
         listed = {
             role: None if math.isnan(own := float(column[found.row])) else own
             for role, column in columns.items()
@@ -148,7 +135,7 @@ class HostProducer(NumberedProducer):
         return self._record(found, magnitudes=magnitudes, radius=central.radius * scale, **shape, **listed)
 
     def _record(self, found: RealObject, **measured: Any) -> Host:
-        image, is_numbered = found.image, self.reader.index.are_numbered
+        image, is_numbered = found.image, self.index.are_numbered
         if found.psfs:
             measured["response"], measured["star"] = map(np.array, zip(*found.psfs, strict=True))
         return Host(

@@ -12,6 +12,7 @@ from lensmill.array_files.planes import PlaneReader
 from lensmill.array_files.settings import by_band, paths_of
 from lensmill.caching import BoundedCache
 from lensmill.datasets.manifest import fingerprint
+from lensmill.datasets.producers import NumberedProducer
 from lensmill.errors import InputError
 from lensmill.inputs.images.centring import Centring
 from lensmill.inputs.images.cutting import cut, remark_on
@@ -44,8 +45,8 @@ class RealObject(NamedTuple):
 _INDEXES: BoundedCache[ObjectIndex] = BoundedCache(8, lambda index: 1)
 
 
-class ObjectReader:
-    """Reads objects by their numbers. It is small enough to send to workers, which make their own index."""
+class ObjectProducer(NumberedProducer):
+    """Makes an element of each object. It is small enough to send to workers, which make their own index."""
 
     def __init__(self, settings: RealObjects, view: View) -> None:
         self.settings, self.view = settings, view
@@ -67,6 +68,12 @@ class ObjectReader:
     def paths(self) -> list[str]:
         """Of every file."""
         return [*filter(None, [self.settings.catalogue]), *(entry.path for entry in self.index.entries())]
+
+    def count(self) -> int:
+        return len(self.index.targets)
+
+    def excluded(self) -> Mapping[str, int]:
+        return self.index.excluded
 
     def remarks(self) -> Remarks:
         """On the first few objects. Raises if none of the first hundreds can be read."""
@@ -105,7 +112,7 @@ class ObjectReader:
 class _Reading:
     """Consecutive objects mostly share their files, so what was learnt of the last is kept."""
 
-    def __init__(self, source: ObjectReader, reader: PlaneReader) -> None:
+    def __init__(self, source: ObjectProducer, reader: PlaneReader) -> None:
         self._settings, self._view, self._index = source.settings, source.view, source.index
         self._reader, self._centring = reader, Centring(source.view, reader)
         self.first_error: InputError | None = None
