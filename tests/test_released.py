@@ -27,7 +27,8 @@ def test_a_dataset_of_each_kind_and_format_opens_whole(version, tmp_path, lensmi
     with zipfile.ZipFile(PINNED.with_name(f"format_{version}.zip")) as archive:
         archive.extractall(tmp_path)
     expected = json.loads((tmp_path / "expected.json").read_text())
-    assert {manifest(tmp_path / name)["kind"] for name in expected} == {*KINDS, *FORMATS}
+    kinds = {*KINDS, *FORMATS} - {"host"}  # A host is only ever in a pool.
+    assert {manifest(tmp_path / name)["kind"] for name in expected} == kinds
     for name, digests in expected.items():
         lensmill("verify", tmp_path / name)
         assert contents(tmp_path / name) == digests

@@ -47,12 +47,15 @@ class PsfKernel:
         """The image's typical value on the largest circle within it, and the power of the radius by which it
         falls there. Medians leave out the spikes. No far wings fall more slowly than diffraction's r⁻³.
         """
-        half = len(self.image) // 2
-        radii = np.hypot(*np.ogrid[-half : half + 1, -half : half + 1])
-        inner, edge = (float(np.median(self.image[abs(radii - share * half) <= 0.5])) for share in (0.6, 1))
-        if half < 2 or not 0 < edge < inner:
+        if (half := len(self.image) // 2) < 3:
             return 0.0, 3.0
-        return edge, max(math.log(edge / inner) / math.log(0.6), 3)
+        radii = np.hypot(*np.ogrid[-half : half + 1, -half : half + 1])
+        near, far = 0.6 * (half - 1), half - 1  # The outermost pixels lack some of their subpixels.
+        inner, outer = (float(np.median(self.image[abs(radii - each) <= 0.5])) for each in (near, far))
+        if not 0 < outer < inner:
+            return 0.0, 3.0
+        slope = max(math.log(outer / inner) / math.log(near / far), 3)
+        return outer * (far / half) ** slope, slope
 
     @property
     def fwhm(self) -> float:
