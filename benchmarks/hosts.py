@@ -64,7 +64,7 @@ def many_hosts(folder: Path) -> None:
     few = recipe.as_json()
     with open(DATA / "des_hosts/sim.csv") as table:
         rows = list(csv.DictReader(table))
-    for name, pattern, side in (("images", "galaxies/DES_{}.fits", 50), ("psfs", "psfs/DES_PSF{}.fits", 23)):
+    for name, pattern, side in (("images", "galaxies/DES_{}.fits", 50), ("psfs", "psfs/DES_PSF{}.fits", 19)):
         paths = [DATA / "des_hosts" / pattern.format(row["lens_id"]) for row in rows]
         ten = np.array(
             [[_middle(fits.getdata(path, band), side) for band in range(3)] for path in paths], "f4"

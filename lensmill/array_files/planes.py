@@ -62,6 +62,7 @@ class PlaneReader:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._blocks = block_cache()  # Workers seldom collect garbage, and a cycle may hold this reader.
         while self._open:
             self._open.popitem()[1][0].close()
 
