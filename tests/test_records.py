@@ -13,7 +13,7 @@ from lensmill import Galaxy, KappaMap, LensmillError, read_dataset
 from lensmill.records.example import as_values, decode_example, encode_example
 from lensmill.records.kinds import parse_record
 from lensmill.records.slots import Slot
-from lensmill.records.tfrecord import read_records
+from lensmill.records.tfrecord import RecordWriter, read_records
 from tests import reference
 from tests.support import halo, kappa_map, lens, write_records
 
@@ -152,3 +152,16 @@ def test_censais_placeholders_are_unknown(data):
     zeros = kappa_map(kappa_id=0, z_lens=0, z_source=0, einstein_radius=0)
     assert parse_record(zeros.to_bytes()) == kappa_map(kappa_id=None)
     assert parse_record(kappa_map(z_lens=0.5, z_source=1.5).to_bytes()).kappa_id == 0
+
+
+def test_compressed_bytes_do_not_depend_on_where_the_compressor_lies_in_memory():
+    records, files, holes = [kappa_map(number).to_bytes() for number in range(7)], set(), []
+    for _ in range(12_000):
+        writer = RecordWriter((file := io.BytesIO()).write, "GZIP")
+        for record in records:
+            writer.add(record)
+        writer.finish()
+        files.add(file.getvalue())
+        del writer
+        holes.append(np.empty(82_000, np.uint8))  # Takes its place, so that the next one lies elsewhere.
+    assert len(files) == 1

@@ -51,12 +51,18 @@ class RecordWriter:
         self._write = write
         bits = _WINDOW_BITS.get(compression)
         self._deflater = isal_zlib.compressobj(level=1, wbits=bits) if bits else None
+        self._is_started = False
 
     def add(self, record: bytes) -> None:
         """Appends one record."""
         if len(record) > MAX_RECORD_BYTES:
             raise InputError(f"a record of {len(record):,} bytes exceeds the limit of 2 GiB")
         header = _HEADER.pack(len(record), _masked_crc(len(record).to_bytes(8, "little")))
+        if self._deflater and not self._is_started:
+            # ISA-L's fast loop, if it starts a stream, hashes its own address and so varies the output.
+            # A short first block goes through another loop.
+            self._pass_on(self._deflater.compress(header) + self._deflater.flush(isal_zlib.Z_SYNC_FLUSH))
+            header, self._is_started = b"", True
         framed = b"".join((header, record, _FOOTER.pack(_masked_crc(record))))
         self._pass_on(self._deflater.compress(framed) if self._deflater else framed)
 
