@@ -1,5 +1,6 @@
 """Datasets as Arrow record batches, through tfx-bsl's TFXIO."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +9,13 @@ import pyarrow as pa
 
 from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST, Manifest
-from lensmill.datasets.reader import files_of
+from lensmill.datasets.reader import DataFile, files_of
 from lensmill.errors import InputError
 from lensmill.load.for_arrow import BatchDecoder
+from lensmill.load.options import LoaderOptions
+from lensmill.load.truth_tables import TruthJoin
 from lensmill.storage.paths import PathLike
-from transforms.base import displayed
+from transforms.base import FanOut, PipelineFiles, displayed
 from transforms.read import EncodeRecords, ReadDataset
 
 
@@ -21,16 +24,20 @@ class ReadRecordBatches(beam.PTransform):
     """Reads one of our datasets as `pyarrow.RecordBatch`es with the columns of its `schema.pbtxt`.
 
     Feature lists and features of mixed type, which that schema cannot describe, follow as further columns.
+    So do the columns of `truth.parquet` that `truth` names, or "all"; a batch then keeps to one file.
     Files are checked as `ReadDataset` checks them. TFXIO imports TensorFlow.
 
     Example:
         batches = pipeline | ReadRecordBatches(lens_dataset, batch_size=8)
     """
 
-    def __init__(self, path: PathLike, *, batch_size: int | None = None) -> None:
+    def __init__(
+        self, path: PathLike, *, batch_size: int | None = None, truth: Sequence[str] | None = None
+    ) -> None:
         super().__init__()
         self._path = storage.absolute(path)
         self._batch_size = batch_size
+        self._truth = LoaderOptions.parse({"truth": truth}).truth
 
     @cached_property
     def tfxio(self) -> Any:
@@ -42,17 +49,30 @@ class ReadRecordBatches(beam.PTransform):
         )
 
     @cached_property
-    def _decoder(self) -> BatchDecoder:
+    def _manifest(self) -> Manifest:
         if not (manifest := Manifest.read(storage.join(self._path, MANIFEST))):
             raise InputError(
                 f"{self._path} has no {MANIFEST}; copy it with ReadDataset and WriteDataset first"
             )
-        return BatchDecoder.of(manifest, list(files_of(self._path, manifest)))
+        return manifest
+
+    @cached_property
+    def _files(self) -> list[DataFile]:
+        return list(files_of(self._path, self._manifest))
+
+    @cached_property
+    def _decoder(self) -> BatchDecoder:
+        return BatchDecoder.of(self._manifest, self._files)
 
     def display_data(self) -> dict[str, Any]:
-        return displayed({"path": self._path, "batch_size": self._batch_size})
+        return displayed({"path": self._path, "batch_size": self._batch_size, "truth": self._truth})
 
     def expand(self, start: Any) -> beam.PCollection:
+        if self._truth and (files := self._files):
+            join = beam.FlatMap(self._decoder.joined, TruthJoin(files, self._truth), self._batch_size)
+            PipelineFiles.of(start.pipeline).declare(read=[self._path])
+            after = [start] if isinstance(start, beam.PCollection) else []
+            return start.pipeline | FanOut(lambda *_: files, *after) | "Join" >> join
         records = start | ReadDataset(self._path, parse=False) | EncodeRecords()
         if not self._decoder.fields:
             return records | "Decode" >> self.tfxio.BeamSource(self._batch_size)

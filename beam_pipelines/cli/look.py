@@ -83,10 +83,8 @@ def export(flags: Export) -> None:
     if storage.exists(flags.output) and not flags.overwrite:
         raise OutputError(f"{flags.output} exists already; use --overwrite, or give another --output")
     parts = [part for part in parts_at(flags.path) if any(file.count != 0 for file in part.files)]
-    opened = {
-        part.name if len(parts) > 1 else "": part.open(features=flags.features, decode_images=False)
-        for part in parts
-    }
+    options = {"features": flags.features, "truth": flags.truth, "decode_images": False}
+    opened = {part.name if len(parts) > 1 else "": part.open(**options) for part in parts}
     exported = write(opened, flags.output, as_fits=suffix == "fits")
     for feature, name in exported.renamed.items():
         say(f"{feature!r} is called {name!r}, since its usual name is taken")

@@ -69,6 +69,9 @@ class Export(_Looking):
 
     output: Location = Field(description="A file whose name ends in .h5 or .fits.")
     features: list[str] | None = Field(None, description="The features to write; all if unset.")
+    truth: list[str] | None = Field(
+        None, description="Columns of truth.parquet to write beside them, or all."
+    )
     overwrite: bool = Field(False, description="Replace that file.")
 
 

@@ -1,9 +1,11 @@
 """Records as Arrow record batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 from tensorflow_metadata.proto.v0 import schema_pb2
 
@@ -13,6 +15,7 @@ from lensmill.load.decoder import RecordDecoder
 from lensmill.load.fields import TEXT, Field
 from lensmill.load.layouts import is_complete, scanned
 from lensmill.load.stored import OpenDataset
+from lensmill.load.truth_tables import TruthJoin
 from lensmill.load.uniform import uniform, uniform_fields
 from lensmill.records.layout import Layout
 from lensmill.records.schema import schema_of
@@ -47,11 +50,28 @@ class BatchDecoder:
 
         batch = ExamplesToRecordBatchDecoder(self.schema.SerializeToString()).DecodeBatch(records)
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        examples = [uniform(self.decoder.decode(record), self.fields) for record in records]
+        examples = [uniform(self.decoder.decode(each), self.fields) for each in records if self.fields]
         for name, field in self.fields.items():
             cells = [_cell(example[name], field) if name in example else None for example in examples]
             columns[name] = pa.array(cells, _type_of(field))
         return pa.record_batch(columns)
+
+    def joined(self, file: DataFile, truth: TruthJoin, size: int | None) -> Iterator[pa.RecordBatch]:
+        """A file's records with their truth, in batches of at most `size`."""
+        records = file.records()
+        for block in truth.blocks(file, size):
+            columns = {name: _as_lists(values) for name, values in block.items()}
+            batch = self.decode(list(islice(records, max(map(len, columns.values())))))
+            yield pa.record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | columns)
+        next(records, None)  # The checksum is tested at the file's end.
+
+
+def _as_lists(values: pa.Array) -> pa.Array:
+    """As in TFX, one value is a list of one, and a missing one is a null list."""
+    if pa.types.is_large_list(values.type):
+        return values
+    bounds = np.append(0, values.is_valid()).cumsum()
+    return pa.LargeListArray.from_arrays(bounds, values.drop_null(), mask=values.is_null())
 
 
 def _cell(value: Any, field: Field) -> list[Any]:

@@ -27,8 +27,9 @@ def numpy_records(path: "PathLike | Simulator", **options: Any) -> Iterator[Exam
     """Each record of any TFRecord dataset as a dictionary of shaped arrays, without TensorFlow.
 
     Text comes as bytes, or as a list of them. A feature that a record lacks is not in its dictionary.
-    The options are `split`, `resolution`, `features`, `decode_images`, `take`, `shuffle`, `seed`, `num_hosts`
-    and `host`. A `Simulator` may stand in place of the path.
+    The options are `split`, `resolution`, `features`, `truth`, `decode_images`, `take`, `shuffle`, `seed`,
+    `num_hosts` and `host`. `truth` names columns of `truth.parquet` to add to each record, or is "all".
+    A `Simulator` may stand in place of the path.
     """
     reading = LoaderOptions.parse(options)
     if not isinstance(path, str | os.PathLike):
@@ -72,15 +73,17 @@ def read_share(stored: OpenDataset, share: FileSlice) -> Iterator[Example]:
     return (_example(stored, *record) for record in _records(stored, share))
 
 
-def _records(stored: OpenDataset, share: FileSlice) -> Iterator[tuple[DataFile, int, Any]]:
-    """Each record with its file and number: as bytes, or as the features of an `.npz` file's row."""
+def _records(stored: OpenDataset, share: FileSlice) -> Iterator[tuple[DataFile, int, Any, Example]]:
+    """Each record's file, number, content and truth. The content is bytes, or an `.npz` file's row."""
     records = _rows(share.file.path, stored.fields) if stored.holds_arrays else share.file.records()
-    return islice(zip(repeat(share.file), count(), records), share.start, None, share.step)
+    truth = stored.truth.rows(share.file) if stored.truth else repeat({})
+    return islice(zip(repeat(share.file), count(), records, truth), share.start, None, share.step)
 
 
-def _example(stored: OpenDataset, file: DataFile, number: int, record: Any) -> Example:
+def _example(stored: OpenDataset, file: DataFile, number: int, record: Any, truth: Example) -> Example:
     with file.blamed(number):
         example = shaped(stored.fields, record) if stored.holds_arrays else stored.decoder.decode(record)
+    example |= truth
     return example if stored.labels is None else {**example, LABEL: stored.labels[number].copy()}
 
 

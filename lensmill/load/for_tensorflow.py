@@ -8,17 +8,18 @@ import numpy as np
 import tensorflow as tf
 
 from lensmill import storage
-from lensmill.datasets.reader import Dataset
+from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.errors import InputError
 from lensmill.load.fields import TEXT, Field
 from lensmill.load.options import TensorLoaderOptions
 from lensmill.load.simulated import Simulated
 from lensmill.load.stored import LABEL, FileSlice, OpenDataset
-from lensmill.load.uniform import uniform_examples, uniform_fields
+from lensmill.load.uniform import uniform, uniform_examples, uniform_fields
 from lensmill.records.features import Side
 from lensmill.storage.paths import PathLike
 
 if TYPE_CHECKING:
+    from lensmill.load.truth_tables import TruthJoin
     from lensmill.simulator import Simulator
 
 _LIST_TYPES = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
@@ -73,7 +74,7 @@ def tensors(stored: OpenDataset, reading: TensorLoaderOptions) -> tf.data.Datase
         numbers = numbers.shuffle(len(shares), reading.seed)
     width = min(reading.interleave or (_INTERLEAVE if shuffles_files else 1), len(shares))
     in_python = stored.holds_arrays or any(field.is_irregular for field in stored.fields.values())
-    read = _python_reader(stored, shares) if in_python else _record_reader(shares)
+    read = _python_reader(stored, shares) if in_python else _record_reader(shares, stored.truth)
     dataset = numbers.interleave(read, width, num_parallel_calls=width if width > 1 else None)
     if reading.take:
         dataset = dataset.take(reading.take)
@@ -84,8 +85,9 @@ def tensors(stored: OpenDataset, reading: TensorLoaderOptions) -> tf.data.Datase
         return dataset
     labels = None if stored.labels is None else tf.constant(stored.labels)
 
-    def parse(number: tf.Tensor, record: tf.Tensor) -> dict[str, tf.Tensor]:
-        example = _parsed(record, stored.fields)
+    def parse(number: tf.Tensor, record: Any) -> dict[str, tf.Tensor]:
+        data, truth = record if stored.truth else (record, {})
+        example = _parsed(data, stored.fields) | truth
         return example if labels is None else {**example, LABEL: labels[number]}
 
     return dataset.map(parse, tf.data.AUTOTUNE)
@@ -93,13 +95,14 @@ def tensors(stored: OpenDataset, reading: TensorLoaderOptions) -> tf.data.Datase
 
 def _simulated_tensors(simulated: Simulated, reading: TensorLoaderOptions) -> tf.data.Dataset:
     """Each of `interleave` threads renders its own part of the examples."""
-    specs = {name: _element_spec(field) for name, field in simulated.decoder.fields.items()}
+    specs = {name: _element_spec(field) for name, field in simulated.fields.items()}
     threads = reading.interleave or 1
 
     def examples(epoch: int, thread: int) -> Iterator[dict[str, Any]]:
         rng = np.random.default_rng(None if reading.seed is None else [reading.seed, epoch, thread])
         for example in simulated.examples(rng, thread, threads):
-            yield {name: _element(np.asarray(example[name]), spec) for name, spec in specs.items()}
+            values = uniform(example, simulated.fields)
+            yield {name: _element(values[name], spec) for name, spec in specs.items()}
 
     @tf.autograph.experimental.do_not_convert
     def one_pass(epoch: tf.Tensor) -> tf.data.Dataset:
@@ -111,8 +114,11 @@ def _simulated_tensors(simulated: Simulated, reading: TensorLoaderOptions) -> tf
     return tf.data.Dataset.range(reading.repeat or 2**62).flat_map(one_pass)
 
 
-def _record_reader(shares: Sequence[FileSlice]) -> Any:
-    """From a share's number to its records, numbered. TensorFlow alone cannot read `s3://`."""
+def _record_reader(shares: Sequence[FileSlice], truth: "TruthJoin | None") -> Any:
+    """From a share's number to its records, numbered, and paired with any truth.
+
+    TensorFlow alone cannot read `s3://`.
+    """
     files = [share.file for share in shares]
     is_remote = storage.is_remote(files[0].path)
     paths, starts = (
@@ -131,6 +137,8 @@ def _record_reader(shares: Sequence[FileSlice]) -> Any:
             )
         else:
             records = tf.data.TFRecordDataset(paths[number], compressions[number])
+        if truth:
+            records = tf.data.Dataset.zip(records, _truth_rows(truth, files, number))
         return (
             records.enumerate().skip(starts[number]).shard(shares[0].step, 0)
             if shares[0].step > 1
@@ -138,6 +146,30 @@ def _record_reader(shares: Sequence[FileSlice]) -> Any:
         )
 
     return tf.autograph.experimental.do_not_convert(read)
+
+
+def _truth_rows(truth: "TruthJoin", files: Sequence[DataFile], number: tf.Tensor) -> tf.data.Dataset:
+    """A row for each record of one of the files. They leave Python in blocks, since each call is slow."""
+    columns = truth.columns.by_name
+    specs = {
+        name: (tf.TensorSpec([None], each.dtype), *[tf.TensorSpec([None], tf.int64)] * each.is_list)
+        for name, each in columns.items()
+    }
+
+    def blocks(number: int) -> Iterator[dict[str, Any]]:
+        for block in truth.blocks(files[number]):
+            yield {name: each.arrays(block[name]) for name, each in columns.items()}
+
+    @tf.autograph.experimental.do_not_convert
+    def rows(block: dict[str, Any]) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensor_slices(
+            {
+                name: tf.RaggedTensor.from_row_splits(values, *splits, validate=False) if splits else values
+                for name, (values, *splits) in block.items()
+            }
+        )
+
+    return tf.data.Dataset.from_generator(blocks, output_signature=specs, args=[number]).flat_map(rows)
 
 
 def _python_reader(stored: OpenDataset, shares: Sequence[FileSlice]) -> Any:

@@ -1,10 +1,15 @@
 """What the loaders can be asked."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from lensmill.settings import Count, Natural, Pixels, Seed, Settings
+
+ALL = "all"
+"""Stands for every column of the truth."""
+
+ColumnNames = Annotated[list[str] | None, BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
 class LoaderOptions(Settings):
@@ -17,6 +22,9 @@ class LoaderOptions(Settings):
         None, description="The side of a pyramid's level; the largest if unset."
     )
     features: list[str] | None = Field(None, description="The features to give; all if unset.")
+    truth: ColumnNames = Field(
+        None, description="Columns of `truth.parquet` to give beside the features, or `all`."
+    )
     decode_images: bool = Field(True, description="Give image files as pixels, `image/encoded` as `image`.")
     take: Count | None = Field(
         None, description="Use only this many examples on each host, the same in every pass."

@@ -1,22 +1,26 @@
 """A `Simulator` as a loader's input: fresh examples, in flat memory, with no files."""
 
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count, takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lensmill.errors import SettingsError
+from lensmill.errors import InputError, SettingsError
 from lensmill.load.decoder import Example, RecordDecoder
 from lensmill.load.options import LoaderOptions
-from lensmill.records.layout import LayoutFinder
+from lensmill.records.layout import FeatureLayout, Layout, LayoutFinder
+from lensmill.records.record import Record
 from lensmill.settings import suggestion
 
 if TYPE_CHECKING:
+    from lensmill.load.truth_columns import TruthColumns
     from lensmill.simulator import Simulator
 
 _STRETCH = 250
 """Consecutive examples are drawn from the same few parents in memory, so only whole stretches jump about."""
+_SAMPLED_RECORDS, _SAMPLED_ROWS = 16, 200
+"""The most examples that are rendered to learn the extra features, and the truth's columns."""
 
 
 class Simulated:
@@ -33,11 +37,13 @@ class Simulated:
             )
         self._simulator = simulator
         self._reading = reading
-        (first := LayoutFinder()).add(simulator[0])
-        features = dict(first.layout.features)
+        first = _layout_of(record := simulator[0])
+        plain = {key: first.features[key] for key in record.extras if first.features[key].holds == "values"}
+        self._lists = _extra_lists(simulator, plain)
+        features = first.features | self._lists
         for name in varying_features(simulator):
             features[name] = features[name].model_copy(update={"shape": (None, None)})
-        layout = first.layout.model_copy(update={"features": features})
+        layout = first.model_copy(update={"features": features})
         self.decoder = RecordDecoder(layout, is_complete=True)
         for name in set(reading.features or ()) - self.decoder.fields.keys():
             raise SettingsError(
@@ -45,6 +51,8 @@ class Simulated:
             )
         if reading.features:
             self.decoder = RecordDecoder(layout, is_complete=True, keys=tuple(reading.features))
+        self._truth = _truth_columns(simulator, reading.truth, self.decoder.fields) if reading.truth else None
+        self.fields = self.decoder.fields | (self._truth.fields if self._truth else {})
 
     def examples(self, rng: np.random.Generator, worker: int = 0, workers: int = 1) -> Iterator[Example]:
         """One worker's part of a pass. Hosts, and the workers of each, are dealt the examples in turn."""
@@ -53,7 +61,64 @@ class Simulated:
             worker::workers
         ]
         for position in _shuffled(len(indices), rng) if reading.shuffle else range(len(indices)):
-            yield self.decoder.decode(self._simulator[indices[position]].to_bytes())
+            yield self._example(indices[position])
+
+    def _example(self, index: int) -> Example:
+        if not self._truth:
+            return self._decoded(self._simulator[index], index)
+        made = self._simulator.example(index)
+        return self._decoded(made.record, index) | self._truth.example(made.truth)
+
+    def _decoded(self, record: Record, index: int) -> Example:
+        """The decoder would cast an extra feature of another type, and so make an integer of a NaN."""
+        found = _layout_of(record).features if self._lists else {}
+        for key, known in self._lists.items():
+            if key not in found or (found[key].type != known.type and found[key].shape != (0,)):
+                raise InputError(
+                    f"example {index}: {key!r} is not of the type {known.type}, as in the others"
+                )
+        return self.decoder.decode(record.to_bytes())
+
+
+def _layout_of(record: Record) -> Layout:
+    (finder := LayoutFinder()).add(record)
+    return finder.layout
+
+
+def _extra_lists(simulator: "Simulator", first: dict[str, FeatureLayout]) -> dict[str, FeatureLayout]:
+    """The layouts of plain extra features, of which the `first` record cannot tell all.
+
+    A list may change its length, one value may be a list of one, and an empty list may be stored as text.
+    """
+    layouts, unsettled = dict(first), set(first)
+    for index in takewhile(lambda _: unsettled, range(min(len(simulator), _SAMPLED_RECORDS))):
+        found, truth = _layout_of(simulator[index]).features, simulator.truth(index)
+        for key in unsettled & found.keys():
+            value = truth.get(key.replace(" ", "_"))
+            is_list = bool(layouts[key].shape or found[key].shape) or isinstance(value, list)
+            is_typed = (found[key].type, found[key].shape) != ("bytes", (0,))
+            typed = found[key] if is_typed else layouts[key]
+            layouts[key] = typed.model_copy(update={"shape": (None,) * is_list})
+            if is_typed and (is_list or value is not None):
+                unsettled.remove(key)
+    return layouts
+
+
+def _truth_columns(
+    simulator: "Simulator", wanted: Sequence[str], features: Collection[str]
+) -> "TruthColumns":
+    """A row has only the columns that apply to it, so examples are rendered until each has shown a value."""
+    import pyarrow as pa
+
+    from lensmill.load.truth_columns import TruthColumns
+
+    schemas, unseen = [], set(wanted)
+    for index in range(min(len(simulator), _SAMPLED_ROWS)):
+        schemas.append(schema := pa.Table.from_pylist([simulator.truth(index)]).schema)
+        unseen -= {field.name for field in schema if field.type not in (pa.null(), pa.list_(pa.null()))}
+        if not unseen:
+            break
+    return TruthColumns.chosen(wanted, schemas, features, f"the first {len(schemas)} examples")
 
 
 def _shuffled(length: int, rng: np.random.Generator) -> Iterator[int]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, dropwhile, islice
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,9 @@ from lensmill.records.example import decode_example
 from lensmill.records.layout import Layout, is_pyramid
 from lensmill.settings import suggestion
 from lensmill.storage.paths import PathLike
+
+if TYPE_CHECKING:
+    from lensmill.load.truth_tables import TruthJoin
 
 LABEL = "label"
 _SAMPLED_FILES, _SAMPLED_RECORDS = 4, 64
@@ -46,6 +49,7 @@ class OpenDataset:
     is_pyramid: bool
     labels: NDArray[Any] | None = field(default=None, repr=False)
     """A pyramid's labels, which pair with its records by position."""
+    truth: "TruthJoin | None" = field(default=None, repr=False)
 
     @classmethod
     def open(cls, path: PathLike, options: LoaderOptions, usual_split: str | None = None) -> Self:
@@ -64,7 +68,13 @@ class OpenDataset:
             raise SettingsError(f"resolution: {path} is no pyramid")
         decoder = _decoder(files, manifest, options.decode_images)
         stored = cls(files, decoder, manifest, bool(levels), _labels(files) if levels else None)
-        return stored.with_features(options.features, path) if options.features else stored
+        if options.features:
+            stored = stored.with_features(options.features, path)
+        if options.truth:
+            from lensmill.load.truth_tables import TruthJoin
+
+            stored = replace(stored, truth=TruthJoin(files, options.truth, options.features))
+        return stored
 
     @property
     def fields(self) -> dict[str, Field]:

@@ -18,11 +18,11 @@ _EXACT_INTEGERS = 2**53
 
 
 def uniform_fields(stored: OpenDataset) -> dict[str, Field]:
-    """The fields, labels included. To settle those of mixed type, the files are read through."""
+    """The fields, labels and truth included. To settle those of mixed type, the files are read through."""
     fields = dict(stored.fields)
     if mixtures := {name: _Mixture(each) for name, each in fields.items() if each.dtype == MIXED}:
         keys = tuple(fields[name].key for name in mixtures)
-        only_mixed = replace(stored, decoder=replace(stored.decoder, keys=keys), labels=None)
+        only_mixed = replace(stored, decoder=replace(stored.decoder, keys=keys), labels=None, truth=None)
         for file in stored.files:
             for example in read_share(only_mixed, FileSlice(file)):
                 for name in example.keys() & mixtures.keys():
@@ -30,7 +30,7 @@ def uniform_fields(stored: OpenDataset) -> dict[str, Field]:
         fields |= {name: mixture.field() for name, mixture in mixtures.items()}
     if stored.labels is not None:
         fields[LABEL] = Field(LABEL, "bytes", stored.labels.dtype.name, stored.labels.shape[1:])
-    return fields
+    return fields | stored.truth.columns.fields if stored.truth else fields
 
 
 def uniform_examples(stored: OpenDataset, share: FileSlice, fields: Mapping[str, Field]) -> Iterator[Example]:
