@@ -22,10 +22,19 @@ class _Hashed(ISeedSequence):
         return np.frombuffer(hashlib.shake_128(self._name.encode()).digest(8 * n_words), word, n_words)
 
 
-def generator(seed: int, *labels: str | int) -> np.random.Generator:
+class Stream(np.random.Generator):
+    """A generator that knows its labels, and what its draws share with those of other streams."""
+
+    labels: tuple[Any, ...] = ()
+    shared: Any = None
+
+
+def generator(seed: int, *labels: str | int) -> Stream:
     """The generator of one named draw, such as `generator(42, "lens", "train", 17)`."""
-    state: Any = _Hashed("\0".join(map(str, (seed, *labels))))
-    return np.random.Generator(np.random.SFC64(state))
+    state: Any = _Hashed("\0".join(map(str, whole := (seed, *labels))))
+    stream = Stream(np.random.SFC64(state))
+    stream.labels = whole
+    return stream
 
 
 def below(count: int, rng: np.random.Generator) -> int:

@@ -4,11 +4,19 @@ import difflib
 import numbers
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
 from pydantic import model_validator as validator
 from pydantic_core import ErrorDetails
 
@@ -16,6 +24,7 @@ from lensmill import storage
 from lensmill.errors import SettingsError
 from lensmill.limits import MAX_COUNT, MAX_PARENTS, MAX_PIXELS, MAX_SHARDS
 
+T = TypeVar("T")
 REPAIR = "Check every checksum first, and make again whatever is damaged."
 
 
@@ -41,6 +50,10 @@ class Settings(BaseModel):
         except ValidationError as error:
             problems = (_explain(problem, prefix) for problem in error.errors())
             raise SettingsError("\n".join(dict.fromkeys(problems))) from None
+
+    def fields(self) -> dict[str, Any]:
+        """Its values by their keys. Iterating over it would yield its cached properties too."""
+        return {name: getattr(self, name) for name in type(self).model_fields}
 
     def values_for(self, other: type["Settings"]) -> dict[str, Any]:
         """The values that `other` also declares."""
@@ -81,6 +94,16 @@ def with_synonym(values: Any, clear: str, older: str, other: str) -> Any:
     return {**values, older: values[clear]}
 
 
+def found_in(value: Any, kind: type[T]) -> Iterator[T]:
+    """Every value of a type, however deep it lies in settings."""
+    if isinstance(value, kind):
+        yield value
+    if isinstance(value, Settings | Mapping):
+        value = list((value.fields() if isinstance(value, Settings) else value).values())
+    for each in value if isinstance(value, list | tuple) else ():
+        yield from found_in(each, kind)
+
+
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     """Names the nearest of `known`, or all of them if none is near."""
     names = list(known)
@@ -94,7 +117,7 @@ def _explain(problem: ErrorDetails, prefix: str) -> str:
     for before, part in zip((None, *problem["loc"]), problem["loc"], strict=False):
         if isinstance(part, int):
             place += f"[{part}]"
-        elif not (_is_kind(before, place) or part in ("<one>", "<each>")):
+        elif not (_is_kind(before, place) or part.startswith("<")):
             place += f".{part}" if place else f"{prefix}{part}"
     context = problem.get("ctx", {})
     match problem["type"]:
@@ -129,11 +152,18 @@ def _resolve(path: Any, info: ValidationInfo) -> Any:
     return storage.absolute(path, (info.context or {}).get("base", ""))
 
 
+def _column_name(name: str) -> str:
+    if not name.isidentifier():
+        raise ValueError(f"should be letters, digits and underscores, not {reprlib.repr(name)}")
+    return name
+
+
 def _upper(name: Any) -> Any:
     return name.upper() or "NONE" if isinstance(name, str) else name
 
 
 Location = Annotated[str, BeforeValidator(_resolve)]
+ColumnName = Annotated[str, AfterValidator(_column_name)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Natural = Annotated[int, Field(ge=0)]

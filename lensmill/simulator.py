@@ -19,13 +19,14 @@ from lensmill.records.slots import Truth
 from lensmill.settings import suggestion
 from lensmill.simulation.candidates import Candidates, Example
 from lensmill.simulation.idealised_renderer import IdealisedRenderer
-from lensmill.simulation.parents import parent_sets
+from lensmill.simulation.parents import sets_of
 from lensmill.simulation.pools import FixedParents, ParentStore
 from lensmill.simulation.preparation import TemporaryPools
 from lensmill.simulation.remarks import warn_of
 from lensmill.simulation.scene import Scene
 from lensmill.simulation.streams import Streams
 from lensmill.simulation.survey_renderer import SurveyRenderer
+from lensmill.simulation.tables import check_tables
 
 
 class Simulator:
@@ -48,7 +49,7 @@ class Simulator:
         if self.split not in counts:
             hint = suggestion(self.split, counts) if self._recipe.splits else "it has no splits"
             raise SettingsError(f"split: the recipe has no {self.split!r}; {hint}")
-        self._count = counts[self.split]
+        self._count, self._own = counts[self.split], self._recipe.for_split(self.split)
         self._parents: ParentStore = TemporaryPools(self._recipe)
 
     def __len__(self) -> int:
@@ -67,7 +68,7 @@ class Simulator:
         """The `scene`, `record` and `truth` of an example, and the candidates `rejected` before it."""
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there are {len(self):,} examples, so none has the index {index}")
-        return self._candidates.example(int(index) % len(self), self._recipe.max_attempts)
+        return self._candidates.example(int(index) % len(self))
 
     def truth(self, index: int) -> Truth:
         """An example's row of `truth.parquet`, without `shard` and `position`."""
@@ -84,20 +85,22 @@ class Simulator:
                 f"render takes a Scene, such as simulator.scene(0), not a {type(scene).__name__}"
             )
         noise = Streams(self._recipe.seed, self.split, scene.index, scene.attempt)["noise"]
-        return self._renderer.render(scene, noise)[0]
+        record, truth = self._renderer.render(scene, noise)
+        return self._candidates.labels.put_on(record, truth) if self._own.labels else record
 
     @cached_property
     def _candidates(self) -> Candidates:
         if isinstance(self._parents, TemporaryPools):  # In a job, the command has said them.
             warn_of(self._recipe)
-        return Candidates.of(self._recipe, self.split, self._parents.samplers(self.split))
+            check_tables(self._recipe)
+        return Candidates.of(self._recipe, self.split, self._parents)
 
     @cached_property
     def _renderer(self) -> IdealisedRenderer | SurveyRenderer:
-        if isinstance(self._recipe, SurveyRecipe):
-            return SurveyRenderer(self._recipe, self.split)
-        assert isinstance(self._recipe, LensRecipe)
-        return IdealisedRenderer(self._recipe)
+        if isinstance(self._own, SurveyRecipe):
+            return SurveyRenderer(self._own, self.split)
+        assert isinstance(self._own, LensRecipe)
+        return IdealisedRenderer(self._own)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_candidates", "_renderer")}
@@ -118,10 +121,10 @@ def varying_features(simulator: Simulator) -> set[str]:
     recipe, parents = simulator._recipe, simulator._parents
     pools = parents.folder().open(simulator.split) if isinstance(parents, TemporaryPools) else {}
     sides: dict[str, set[int | None]] = {"source": set(), "kappa": set()}
-    for each in parent_sets(recipe) if pools and isinstance(recipe, LensRecipe) else ():
+    for each in sets_of(recipe, simulator.split) if pools and isinstance(recipe, LensRecipe) else ():
         side = pools[each.name].shape[0]
         sides["source" if each.role == "galaxies" else "kappa"].add(
-            side and side - 2 * getattr(each.settings, "crop", 0)
+            side and side - 2 * getattr(getattr(simulator._own, each.role)[each.position], "crop", 0)
         )
     return {name for name, found in sides.items() if len(found) > 1 or None in found}
 
@@ -146,9 +149,7 @@ def lens_one_pair(recipe: Recipe, galaxy: Galaxy, kappa_map: KappaMap, index: in
     if galaxy.image.max() <= max(galaxy.image.min(), 0):
         raise InputError("the galaxy's stamp is blank")
     parents = FixedParents({"galaxies[0]": [galaxies.usable(galaxy)], "kappa[0]": [maps.usable(kappa_map)]})
-    return Candidates.of(recipe, "", parents.samplers(""), maps_as_stored=True).example(
-        index, recipe.max_attempts
-    )
+    return Candidates.of(recipe, "", parents, maps_as_stored=True).example(index)
 
 
 def lens_pair(

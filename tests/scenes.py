@@ -47,8 +47,8 @@ def recipe(survey=None, **keys):
 
 def rendered(survey=None, count=1, kappa_map=None, split="train", **keys):
     parents = FixedParents({"galaxies[0]": [lopsided_galaxy()], "kappa[0]": [kappa_map]})
-    candidates = Candidates.of(load_recipe(recipe(survey, **keys)), split, parents.samplers(split))
-    return [Example(*candidates.example(number, 200)[1:]) for number in range(count)]
+    candidates = Candidates.of(load_recipe(recipe(survey, **{"max_attempts": 200} | keys)), split, parents)
+    return [Example(*candidates.example(number)[1:]) for number in range(count)]
 
 
 def noiseless(record, sky_variance, seconds=2000):

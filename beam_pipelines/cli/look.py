@@ -68,7 +68,7 @@ def report(flags: Report) -> None:
 
     folder = flags.path if storage.list_folder(flags.path) else storage.absolute(".")
     output = flags.output or storage.join(folder, "report.html")
-    for finding in write_report(flags.path, output, flags.sample, flags.against):
+    for finding in write_report(flags.path, output, flags.sample, flags.against, flags.run_code):
         say(one_line(finding))
     say(f"Report: {output}")
 

@@ -62,6 +62,9 @@ class Report(_Looking):
         None, description="Real objects, as `lensmill cutouts` packed them, to compare the images with."
     )
     sample: Count = Field(400, description="Records of each split to read.")
+    run_code: bool = Field(
+        False, description="Run the plug-ins that the dataset names, to draw candidates again."
+    )
 
 
 class Export(_Looking):

@@ -1,11 +1,12 @@
 """The settings of a survey's bands, and of their PSFs."""
 
+import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from lensmill.array_files.settings import ByBand, PsfFiles
-from lensmill.distributions import Drawn, DrawnPositive
+from lensmill.distributions import Drawn, DrawnPositive, within
 from lensmill.settings import Count, Location, NonNegative, Positive, Settings
 
 
@@ -67,7 +68,9 @@ class Band(Settings):
         "galsim-ACS_wfc_F814W. A top hat between the edges if unset.",
     )
     zero_point: float = Field(ge=0, le=50, description="The AB magnitude that gives one electron a second.")
-    sky: Drawn = Field(description="The sky's brightness, in AB magnitudes a square arcsecond.")
+    sky: Annotated[Drawn, AfterValidator(within(5, math.inf, "in magnitudes, it must stay above 5"))] = Field(
+        description="The sky's brightness, in AB magnitudes a square arcsecond."
+    )
     exposure: float = Field(ge=1e-3, le=1e8, description="Seconds in each exposure.")
     exposures: Count = Field(1, description="Number of exposures that are added up.")
     read_noise: float = Field(
@@ -90,9 +93,5 @@ class Band(Settings):
         if not 100 <= self.wavelengths[0] < self.wavelengths[1] <= 10_000:
             raise ValueError(
                 "wavelengths: give the lower edge, then the upper, from 100 to 10,000 nanometres"
-            )
-        if self.sky.bounds[0] < 5:
-            raise ValueError(
-                "sky: in magnitudes, it must stay above 5" + ("; set min" if self.sky.normal else "")
             )
         return self

@@ -43,6 +43,9 @@ class Observation(Optics):
         {"normal": (0.01, 0.03), "min": 0.001, "max": 0.1},
         description="Standard deviation of the white noise; a source's peak is 1.",
     )
+    labels: list[str] = Field(
+        [], description="Columns of the truth that the records hold too, under those names."
+    )
 
 
 class Cuts(Settings):

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_serializer, model_validator
 
 from lensmill.datasets.splits import Splits, apportion
-from lensmill.distributions import Distribution, Drawn, DrawnPositive, within
+from lensmill.distributions import FORMS, Distribution, Drawn, DrawnPositive, within
+from lensmill.errors import SettingsError
 from lensmill.inputs.galaxies.settings import (
     CosmosGalaxies,
     GalaxyAugmentation,
@@ -21,6 +22,7 @@ from lensmill.physics.cosmology import Cosmology, checked_cosmology
 from lensmill.physics.masses import AxisRatio, MassSettings, analytic_kinds
 from lensmill.recipe.idealised import Observation, Selection
 from lensmill.recipe.survey import Survey, SurveyCuts, refuse_changed
+from lensmill.recipe.ties import check_ties
 from lensmill.settings import (
     Compression,
     Count,
@@ -30,8 +32,11 @@ from lensmill.settings import (
     ShardSize,
     WeightedSet,
     as_written,
+    found_in,
+    suggestion,
 )
 
+_OF_THE_WHOLE = ("count", "seed", "splits", "split_by", "examples_per_shard", "compression_type", "per_split")
 _RADII = ("theta_e", "effective_einstein_radius", "censai_einstein_radius")
 FOLLOWED_BY = {
     "centre": ("lens_offset",),
@@ -190,6 +195,27 @@ class Recipe(Settings):
     kappa: Annotated[list[Annotated[MassSet, Field(discriminator="kind")]], BeforeValidator(_as_list)] = (
         Field(description="The sets of masses.")
     )
+    correlations: dict[str, dict[str, Annotated[float, Field(ge=-1, le=1)]]] = Field(
+        {}, description="Coefficients between drawn numbers that have a `name`: {a: {b: 0.5}}."
+    )
+    per_split: dict[str, dict[str, Any]] = Field(
+        {}, description="Changes for one split: {test: {KEY: VALUE}}."
+    )
+
+    def for_split(self, split: str) -> Self:
+        """The recipe with a split's own changes."""
+        changes = {**self.per_split.get(split, {}), "per_split": {}}
+        return self.model_copy(update=changes) if self.per_split else self
+
+    @property
+    def variants(self) -> list[Self]:
+        """The recipe without any split's changes, and then with those of each."""
+        return [self.for_split(split) for split in dict.fromkeys(["", *self.per_split])]
+
+    @property
+    def labels(self) -> list[str]:
+        """The truth's columns that the records hold."""
+        return cast(Any, getattr(self, "survey", None) or getattr(self, "observation", None)).labels
 
     @property
     def shares(self) -> dict[str, float]:
@@ -213,7 +239,50 @@ class Recipe(Settings):
                 raise ValueError(f"{role}: list at least one set whose weight is above 0")
         if self.count < len(self.shares):
             raise ValueError(f"count: {self.count} is too few for {len(self.shares)} splits")
+        check_ties(found_in(self.for_split(""), Distribution), self.correlations)
         return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _resolve_splits(cls, values: Any, check: Any, info: ValidationInfo) -> Self:
+        """`per_split` then holds each changed top-level key whole and checked, its paths resolved."""
+        recipe, resolved = check(values), {}
+        if not (isinstance(values, Mapping) and recipe.per_split):
+            return recipe
+        for split, changes in recipe.per_split.items():
+            if split not in (recipe.splits or ()):
+                raise ValueError(
+                    f"per_split: there is no split {split!r}; {suggestion(split, recipe.splits or ())}"
+                )
+            for key in changes.keys() & _OF_THE_WHOLE:
+                raise ValueError(f"per_split.{split}.{key}: this key is of the whole dataset")
+            try:
+                own = cls.parse(_merged({**values, "per_split": {}}, changes), **(info.context or {}))
+            except SettingsError as error:
+                lines = str(error).splitlines()
+                raise ValueError("\n".join(f"per_split.{split}: {line}" for line in lines)) from None
+            written = dict(recipe.for_split(""))
+            resolved[split] = {key: value for key, value in own if value != written[key]}
+        return recipe.model_copy(update={"per_split": resolved})
+
+    @field_serializer("per_split")
+    def _stored_splits(self, per_split: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        return {
+            split: self.for_split(split).model_dump(mode="json", include=set(changes))
+            for split, changes in per_split.items()
+        }
+
+
+def _merged(value: Any, change: Any, key: str = "") -> Any:
+    """Sections merge key by key. A list, a distribution or another `kind` replaces what was there."""
+    if not isinstance(change, Mapping) or change.keys() & FORMS:
+        return change
+    if key in ("galaxies", "kappa") and isinstance(value, list):
+        return change if "kind" in change else [_merged(each, change) for each in value]
+    value = value.as_json() if isinstance(value, Settings) else value
+    if not isinstance(value, Mapping) or change.get("kind", value.get("kind")) != value.get("kind"):
+        return change
+    return {**value, **{name: _merged(value.get(name), each, name) for name, each in change.items()}}
 
 
 class LensRecipe(Recipe):

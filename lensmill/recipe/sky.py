@@ -29,6 +29,8 @@ SKY_CLASSES = (
 def _spread(distribution: Distribution) -> Distribution:
     if distribution.bounds[0] == distribution.bounds[1]:
         raise ValueError("a single value has no weight in a population; give a range")
+    if not distribution.has_density:
+        raise ValueError("the weights need its density; give a distribution whose parameters are numbers")
     return distribution
 
 

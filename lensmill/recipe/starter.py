@@ -18,7 +18,8 @@ _WIDTH = 100
 _PREFACE = """\
 #
 # A key that is commented out shows its default. Paths are relative to this file. A drawn number is a
-# constant, {uniform: [a, b]}, {log_uniform: [a, b]} or {normal: [mean, sd], min: a, max: b}.
+# constant, {uniform: [a, b]}, {log_uniform: [a, b]}, {normal: [mean, sd]}, {log_normal: [median, dex]},
+# {choice: [a, b, c]}, {table: FILE, column: NAME} or {function: "module:name"}.
 # For real data, give galaxies {kind: cosmos, path: FOLDER} and kappa {kind: maps, path: FOLDER}.
 """
 _NUMBERED = {"type": ["integer", "array"], "items": {"type": ["integer", "string"]}}
@@ -71,8 +72,6 @@ def recipe_schema() -> dict[str, Any]:
             section.pop("required", None)
         for declared in section["properties"].values():
             declared.pop("title", None)
-    psf = schema["$defs"]["Band"]["properties"]["psf"]
-    psf["anyOf"] = psf.pop("oneOf")
     schema["$defs"]["Distribution"]["type"] = ["number", "object"]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -88,6 +87,8 @@ def _lenient(node: Any, key: str = "") -> Any:
     if not isinstance(node, dict):
         return node
     node = {name: _lenient(each, name) for name, each in node.items() if name != "discriminator"}
+    if "oneOf" in node:  # With keys left out, a value may fit several of them.
+        node["anyOf"] = node.pop("oneOf")
     about = {name: node[name] for name in ("description", "default") if name in node}
     is_list = "items" in node  # The `bands` of a stretch are always three names.
     if key == "bands" and is_list:

@@ -197,6 +197,9 @@ class Survey(Settings):
     store: list[Literal["kappa", "source", "arcs", "mask"]] = Field(
         [], description="Further arrays for each record: any of kappa, source, arcs, mask."
     )
+    labels: list[str] = Field(
+        [], description="Columns of the truth that the records hold too, under those names."
+    )
     variance: Literal["expected", "observed"] = Field(
         "expected",
         description="The variance is from the noiseless scene, which it gives away, or from the noisy one.",

@@ -2,11 +2,10 @@
 
 import math
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lensmill.errors import SettingsError
 from lensmill.limits import MAX_COUNT
-from lensmill.recipe.loading import load_recipe
 from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
 from lensmill.records.kinds import Lens
 from lensmill.records.record import Record
@@ -16,6 +15,7 @@ from lensmill.runs.examples import ExampleProducer
 from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.pools import pools_are_ready
 from lensmill.simulation.selection import rejection_reason
+from lensmill.simulation.tables import tables_in_order
 from lensmill.simulator import Simulator
 
 _SECONDS = 12
@@ -38,7 +38,7 @@ def draw_candidates(recipe: Recipe, pools: str, split: str, most: int) -> UncutC
     while len(found.truths) < min(most, len(simulator)) and time.thread_time() < deadline:
         _, record, truth, _ = simulator.example(len(found.truths))
         found.truths.append(truth)
-        if (reason := _reason(recipe, record, truth)) and len(
+        if (reason := _reason(recipe.for_split(split), record, truth)) and len(
             kept := found.rejected.setdefault(reason, [])
         ) < _KEPT_FOR_A_REASON:
             kept.append(record)
@@ -47,14 +47,20 @@ def draw_candidates(recipe: Recipe, pools: str, split: str, most: int) -> UncutC
 
 def _uncut_simulator(recipe: Recipe, pools: str, split: str, most: int) -> Simulator:
     enough = min(math.ceil((most + 1) / recipe.shares.get(split, 1)), MAX_COUNT)
-    values: dict[str, Any] = recipe.as_json() | {"selection": None, "count": max(enough, recipe.count)}
-    if isinstance(recipe, SurveyRecipe) and recipe.survey.negatives:
-        values["survey"]["negatives"]["share"] = 0
-    sets = parent_sets(uncut := load_recipe(values))
-    if pools_are_ready(pools, sets):
+    own, changes = recipe.for_split(split), {**recipe.per_split.get(split, {}), "selection": None}
+    if isinstance(own, SurveyRecipe) and (negatives := own.survey.negatives):
+        changes["survey"] = own.survey.model_copy(
+            update={"negatives": negatives.model_copy(update={"share": 0})}
+        )
+    uncut = recipe.model_copy(
+        update={"per_split": {**recipe.per_split, split: changes}} if split else changes
+    )
+    if not tables_in_order(recipe):
+        uncut = uncut.model_copy(update={"count": max(enough, recipe.count)})
+    if pools_are_ready(pools, sets := parent_sets(uncut)):
         return ExampleProducer(uncut, pools).simulator(split)
     if parents := first_parents(sets, _TRIAL_PARENTS):
-        return trial_simulator(uncut, parents)
+        return trial_simulator(uncut, parents, split)
     raise SettingsError("the first galaxies of a set were all dropped")
 
 

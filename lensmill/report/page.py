@@ -65,7 +65,9 @@ class Stage(NamedTuple):
     pictures: list[str]
 
 
-def write_report(path: str, output: str, sample: int, against: str | None = None) -> list[str]:
+def write_report(
+    path: str, output: str, sample: int, against: str | None = None, run_code: bool = False
+) -> list[str]:
     """Writes the page about the dataset or splits at `path`, and returns its warnings and its verdict."""
     if (entry := storage.stat(output)) and _MARK not in storage.read_range(output, 0, min(entry.size, 512)):
         raise OutputError(f"{output} was not written by lensmill; move it, or choose another output")
@@ -77,9 +79,10 @@ def write_report(path: str, output: str, sample: int, against: str | None = None
     summaries = [summarise(part, sample) for part in parts]
     censuses, cards, candidates, notes = {}, list[gallery.GalleryCard](), None, []
     manifest = parts[0].manifest
-    recipe = recipe_of(manifest) if manifest and manifest.kind in ("lens", "survey") else None
+    recipe = recipe_of(manifest, run_code) if manifest and manifest.kind in ("lens", "survey") else None
+    own = recipe.for_split(manifest.split) if manifest and recipe else None
     is_real = bool(manifest and "like" in manifest.settings)
-    comparison = compare(parts[0], against, recipe, sample) if against else None
+    comparison = compare(parts[0], against, own, sample) if against else None
     obstacle = why_not_drawn(parts[0].path, manifest, recipe) if manifest and recipe else None
     for part, summary in zip(parts, summaries, strict=True):
         examples = list(part.sample(sample)) if summary.sampled else []
@@ -154,7 +157,7 @@ def _cards(part: SplitFiles, examples: Sequence[Example], recipe: Recipe | None)
         try:
             if pools_are_ready(pools, parent_sets(recipe)):
                 simulator = ExampleProducer(recipe, pools).simulator(part.manifest.split)
-                renderer = SurveyRenderer(recipe, part.manifest.split)
+                renderer = SurveyRenderer(recipe.for_split(part.manifest.split), part.manifest.split)
                 scenes = (simulator.scene(int(each["example id"])) for each in examples)
                 deflections = [
                     renderer.deflect(scene).alpha[:, renderer.grid.inner, renderer.grid.inner]

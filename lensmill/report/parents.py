@@ -108,7 +108,9 @@ def shared_parents(censuses: Mapping[str, ParentUsage], recipe: Recipe | None) -
     sentences = []
     for (first, one), (second, other) in combinations(censuses.items(), 2):
         for role, noun in ROLES.items():
-            if shared := one.parents(role, recipe) & other.parents(role, recipe):
+            if shared := one.parents(role, recipe and recipe.for_split(first)) & other.parents(
+                role, recipe and recipe.for_split(second)
+            ):
                 amount = f"{len(shared):,} of their {noun}"
                 sentences.append(f"{first} and {second} share {amount}, such as id {min(shared)[1]!r}.")
     return sentences

@@ -38,19 +38,28 @@ def try_recipe(recipe: Recipe, sets: Sequence[ParentSet]) -> None:
     for parents in sets:
         _check_small_map_set(parents)
     with contextlib.suppress(SelectionError):
-        if _makes_an_example(recipe, sets, _FEW, max_attempts=100):
+        if _makes_examples(recipe, sets, _FEW, max_attempts=100):
             return
-    _makes_an_example(recipe, sets, _MANY, max(recipe.max_attempts, 1000))
+    _makes_examples(recipe, sets, _MANY, max(recipe.max_attempts, 1000))
 
 
-def _makes_an_example(recipe: Recipe, sets: Sequence[ParentSet], size: int, max_attempts: int) -> bool:
-    parents = first_parents(sets, size)
-    return bool(parents and trial_simulator(recipe, parents, max_attempts=max_attempts).example(0))
+def _makes_examples(recipe: Recipe, sets: Sequence[ParentSet], size: int, max_attempts: int) -> bool:
+    """One, or one of each split if they differ."""
+    parents, splits = first_parents(sets, size), recipe.counts if recipe.per_split else [None]
+    return bool(
+        parents
+        and all(
+            trial_simulator(recipe, parents, split, max_attempts=max_attempts).example(0) for split in splits
+        )
+    )
 
 
-def trial_simulator(recipe: Recipe, parents: FixedParents, **changes: Any) -> Simulator:
-    """A simulator of all a recipe's examples as one split, from a few parents."""
-    return simulator_with(recipe.model_copy(update={"splits": None, **changes}), None, parents)
+def trial_simulator(
+    recipe: Recipe, parents: FixedParents, split: str | None = None, **changes: Any
+) -> Simulator:
+    """A simulator from a few parents: of all a recipe's examples as one split, unless its splits differ."""
+    changes = changes if recipe.per_split else {"splits": None, **changes}
+    return simulator_with(recipe.model_copy(update=changes), split if recipe.per_split else None, parents)
 
 
 def first_parents(sets: Sequence[ParentSet], size: int, pool_sized: bool = False) -> FixedParents | None:
@@ -126,7 +135,7 @@ def estimate(recipe: Recipe, sets: Sequence[ParentSet]) -> Estimate:
     sizes: list[int] = []
     writer = RecordWriter(lambda data: sizes.append(len(data)), recipe.compression_type)
     sampled, rejected, start = 0, Counter[str](), time.thread_time()
-    while sampled < min(_SAMPLED_LENSES, recipe.count) and time.thread_time() - start < _SAMPLING_SECONDS:
+    while sampled < min(_SAMPLED_LENSES, len(simulator)) and time.thread_time() - start < _SAMPLING_SECONDS:
         example = simulator.example(sampled)
         writer.add(example.record.to_bytes())
         sampled, rejected = sampled + 1, rejected + example.rejected

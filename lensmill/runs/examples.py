@@ -21,6 +21,7 @@ from lensmill.records.survey import SurveyImage
 from lensmill.simulation.parents import inputs_of, parent_sets
 from lensmill.simulation.pools import PoolFolder
 from lensmill.simulation.survey_population import lenses_of
+from lensmill.simulation.tables import check_tables, fingerprints_in, tables_in, tables_in_order
 from lensmill.simulator import Simulator, simulator_with
 
 _BATCH_PIXELS = 2**18
@@ -43,24 +44,27 @@ class ExampleProducer(Producer):
 
     def rendering_inputs(self) -> Mapping[str, str]:
         """Those inputs that are not in the pools."""
-        return {path: fingerprint(image_files(path)) for path in rendering_paths(self.recipe)}
+        images = {path: fingerprint(image_files(path)) for path in _image_paths(self.recipe)}
+        return images | fingerprints_in(self.recipe)
 
     def paths(self) -> Sequence[str]:
-        return [entry.path for path in rendering_paths(self.recipe) for entry in image_files(path)]
+        images = (entry.path for path in _image_paths(self.recipe) for entry in image_files(path))
+        return [*images, *tables_in(self.recipe)]
 
     def counts(self) -> Mapping[str, int | None]:
         return self.recipe.counts
 
     def plan(self, examples_per_shard: int | None) -> Plan:
-        recipe = self.recipe
+        check_tables(recipe := self.recipe)
+        surveys = [each.survey for each in recipe.variants if isinstance(each, SurveyRecipe)]
+        # Another count would give the later splits other rows.
+        has_shared_rows = tables_in_order(recipe) and len(recipe.counts) > 1
         return replace(
             super().plan(examples_per_shard),
             compression_type=recipe.compression_type,
-            from_truth=partial(_abundance, recipe)
-            if isinstance(recipe, SurveyRecipe) and recipe.survey.population
-            else None,
-            may_rise=("count", "max_attempts"),
-            grain=LABEL_BLOCK if isinstance(recipe, SurveyRecipe) and recipe.survey.negatives else 1,
+            from_truth=partial(_abundance, recipe) if any(each.population for each in surveys) else None,
+            may_rise=("max_attempts",) if has_shared_rows else ("count", "max_attempts"),
+            grain=LABEL_BLOCK if any(each.negatives for each in surveys) else 1,
         )
 
     def tasks(self, plan: Plan) -> Iterable[Task]:
@@ -88,10 +92,13 @@ class ExampleProducer(Producer):
         return simulator_with(self.recipe, split, self._pools)
 
 
-def _abundance(recipe: SurveyRecipe, truth: str) -> dict[str, float]:
+def _abundance(whole: Recipe, truth: str) -> dict[str, float]:
     """The population's pairs on a square degree, times the weighted share of its candidates that passed."""
     from pyarrow import parquet
 
+    recipe = whole.for_split(storage.name_of(storage.parent_of(truth)))
+    if not (isinstance(recipe, SurveyRecipe) and recipe.survey.population):
+        return {}
     sums, products, count = np.zeros(2), np.zeros((2, 2)), 0
     with storage.open_file(truth) as file:
         table = parquet.ParquetFile(file)
@@ -110,5 +117,10 @@ def _abundance(recipe: SurveyRecipe, truth: str) -> dict[str, float]:
 
 
 def rendering_paths(recipe: Recipe) -> list[str]:
-    """The paths of PSFs and backgrounds."""
-    return recipe.survey.paths if isinstance(recipe, SurveyRecipe) else []
+    """The paths of PSFs, backgrounds and tables."""
+    return [*_image_paths(recipe), *tables_in(recipe)]
+
+
+def _image_paths(recipe: Recipe) -> list[str]:
+    surveys = (each.survey for each in recipe.variants if isinstance(each, SurveyRecipe))
+    return list(dict.fromkeys(path for survey in surveys for path in survey.paths))

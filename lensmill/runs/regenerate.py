@@ -7,10 +7,12 @@ from lensmill import storage
 from lensmill.datasets.manifest import MANIFEST, Manifest
 from lensmill.datasets.reader import files_of
 from lensmill.errors import InputError, SettingsError
+from lensmill.plugins import Plugin
 from lensmill.recipe.loading import load_recipe
 from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
 from lensmill.records.record import Record
 from lensmill.runs.examples import ExampleProducer
+from lensmill.settings import found_in
 from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.pools import POOLS, pools_are_ready
 from lensmill.simulator import Simulator
@@ -18,19 +20,20 @@ from lensmill.storage.paths import PathLike
 from lensmill.version import MODEL_VERSION
 
 
-def regenerate(dataset: PathLike, index: int) -> Record:
+def regenerate(dataset: PathLike, index: int, *, run_code: bool = False) -> Record:
     """Renders the example whose `example id` is `index` again, without reading the shards.
 
     `dataset` is one split of a run. If the run's `_pools` are gone, the first call prepares the parents
     again in a temporary folder, from inputs that must not have changed. Where it cannot be drawn again
-    the stored record is returned: see `why_not_drawn`.
+    the stored record is returned: see `why_not_drawn`. Plug-ins and functions that the dataset's recipe
+    names are run only with `run_code`.
     """
     folder = storage.absolute(dataset)
     if not (entry := storage.stat(storage.join(folder, MANIFEST))):
         raise InputError(
             f"{folder}: has no {MANIFEST}; name a finished split, such as {storage.join(folder, 'train')}"
         )
-    manifest, recipe, simulator = _opened(entry)
+    manifest, recipe, simulator = _opened(entry, run_code)
     count = recipe.counts.get(manifest.split, 0)
     if not 0 <= operator.index(index) < count:
         raise SettingsError(f"index: {folder} has the examples 0 to {count - 1}, not {index}")
@@ -48,6 +51,8 @@ def why_not_drawn(folder: str, manifest: Manifest, recipe: Recipe) -> str | None
     """Why a split's examples are not drawn again, if they are not."""
     if manifest.model_version != MODEL_VERSION:
         return f"it is of model {manifest.model_version}, while this lensmill draws model {MODEL_VERSION}"
+    for plugin in (each for each in found_in(recipe, Plugin) if not each.is_trusted):
+        return f"its manifest names the code {plugin.short}, which runs only if you allow it with run_code"
     sets = parent_sets(recipe)
     if any(each.source == "vae" for each in sets) and not pools_are_ready(pools_of(folder, manifest), sets):
         return "its pools are gone, and a VAE that a manifest names is never loaded, since it can hold code"
@@ -55,10 +60,10 @@ def why_not_drawn(folder: str, manifest: Manifest, recipe: Recipe) -> str | None
 
 
 @lru_cache(maxsize=8)
-def _opened(entry: storage.Entry) -> tuple[Manifest, Recipe, Simulator | None]:
+def _opened(entry: storage.Entry, run_code: bool) -> tuple[Manifest, Recipe, Simulator | None]:
     manifest = Manifest.read(entry.path)
     assert manifest
-    if not (recipe := recipe_of(manifest)):
+    if not (recipe := recipe_of(manifest, run_code)):
         raise InputError(f"{entry.path}: holds no recipe, so the dataset was not made by `run` or `simulate`")
     folder = storage.parent_of(entry.path)
     if why_not_drawn(folder, manifest, recipe):
@@ -72,11 +77,15 @@ def _opened(entry: storage.Entry) -> tuple[Manifest, Recipe, Simulator | None]:
     return manifest, recipe, producer.simulator(split) if has_pools else Simulator(recipe, split=split)
 
 
-def recipe_of(manifest: Manifest) -> Recipe | None:
-    """The recipe that made a dataset, if one did."""
+def recipe_of(manifest: Manifest, run_code: bool = False) -> Recipe | None:
+    """The recipe that made a dataset, if one did. Its plug-ins refuse to run, unless `run_code`."""
     known = {*LensRecipe.model_fields, *SurveyRecipe.model_fields}
     values = {key: value for key, value in manifest.settings.items() if key in known}
-    return load_recipe(values) if {"galaxies", "kappa", "max_attempts"} <= values.keys() else None
+    if not {"galaxies", "kappa", "max_attempts"} <= values.keys():
+        return None
+    for plugin in found_in(recipe := load_recipe(values), Plugin):
+        plugin.is_trusted = run_code
+    return recipe
 
 
 def pools_of(folder: str, manifest: Manifest) -> str:

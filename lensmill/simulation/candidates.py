@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
+from lensmill.distributions.joint import Shared
 from lensmill.errors import InputError, SelectionError, SettingsError
 from lensmill.physics.lights import Light, Stamp
 from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
@@ -19,13 +20,17 @@ from lensmill.simulation import selection
 from lensmill.simulation.camera import Exposure
 from lensmill.simulation.detector import varied
 from lensmill.simulation.idealised_renderer import IdealisedRenderer
-from lensmill.simulation.pools import ParentSampler
+from lensmill.simulation.labels import Labels
+from lensmill.simulation.parents import sets_of
+from lensmill.simulation.pools import ParentSampler, ParentStore
 from lensmill.simulation.populations import IdealisedPopulation
 from lensmill.simulation.scene import Scene
 from lensmill.simulation.streams import Streams
 from lensmill.simulation.survey_population import SurveyPopulation
 from lensmill.simulation.survey_renderer import Rendered, SurveyRenderer, contrast
+from lensmill.simulation.tables import joint_of
 
+_SAMPLED_ROWS = 200
 Accepted = tuple[Scene, Record, Truth]
 
 
@@ -45,29 +50,49 @@ class Candidates(ABC):
     reasons: ClassVar[tuple[str, ...]]
     """The reasons for rejection, in the order that they are tested."""
 
-    def __init__(self, seed: int, split: str) -> None:
-        self._seed = seed
-        self._split = split
+    def __init__(self, recipe: Recipe, split: str, parents: ParentStore, maps_as_stored: bool) -> None:
+        self._recipe, self._split, self._parents, self._maps_as_stored = (
+            recipe,
+            split,
+            parents,
+            maps_as_stored,
+        )
+        self._own, self._joint = recipe.for_split(split), joint_of(recipe, split)
+        samplers = parents.samplers(split)
+        self._prepare(self._own, {each.key: samplers[each.name] for each in sets_of(recipe, split)})
+        self.labels = Labels(self._own.labels, self._sampled_rows)
 
     @staticmethod
-    def of(
-        recipe: Recipe, split: str, samplers: Mapping[str, ParentSampler], maps_as_stored: bool = False
-    ) -> "Candidates":
-        """Those of a recipe's kind. `samplers` has the name of each set that has parents.
+    def of(recipe: Recipe, split: str, parents: ParentStore, maps_as_stored: bool = False) -> "Candidates":
+        """Of the recipe's kind. A survey's maps move to each lens's redshifts, unless `maps_as_stored`."""
+        kind = IdealisedCandidates if isinstance(recipe, LensRecipe) else SurveyCandidates
+        return kind(recipe, split, parents, maps_as_stored)
 
-        A survey moves its maps to each lens's redshifts, unless `maps_as_stored`.
-        """
-        if isinstance(recipe, LensRecipe):
-            return IdealisedCandidates(recipe, split, samplers)
-        return SurveyCandidates(cast(SurveyRecipe, recipe), split, samplers, maps_as_stored)
-
-    def example(self, index: int, max_attempts: int) -> Example:
+    def example(self, index: int) -> Example:
         """The first candidate for the example `index` that passes the cuts."""
-        rejected: Counter[str] = Counter()
+        made = self._unlabelled(index)
+        return made._replace(record=self.labels.put_on(made.record, made.truth)) if self._own.labels else made
+
+    def _sampled_rows(self) -> Iterator[Truth]:
+        """Of the first examples, and then of those of the splits that differ."""
+        recipe = self._recipe
+        for split in dict.fromkeys([self._split, *(recipe.counts if recipe.per_split else ())]):
+            other = (
+                self if split == self._split else self.of(recipe, split, self._parents, self._maps_as_stored)
+            )
+            yield from (other._unlabelled(index).truth for index in range(_SAMPLED_ROWS))
+
+    def _unlabelled(self, index: int) -> Example:
+        rejected, max_attempts = Counter[str](), self._own.max_attempts
         for attempt in range(max_attempts):
-            outcome = self._candidate(Streams(self._seed, self._split, index, attempt))
+            outcome = self._candidate(
+                streams := Streams(self._own.seed, self._split, index, attempt, self._joint)
+            )
             if not isinstance(outcome, str):
-                return Example(*outcome, rejected)
+                shared = streams.shared
+                return Example(
+                    *(_noting(shared, *outcome) if shared.named or shared.notes else outcome), rejected
+                )
             rejected[outcome] += 1
         tally = ", ".join(f"{count} failed {reason}" for reason, count in rejected.most_common())
         # Whatever reached the last of these cuts failed it, so relaxing only an earlier one may not help.
@@ -75,10 +100,16 @@ class Candidates(ABC):
         is_cut = blocking.startswith(("min_", "max_", "edge_", "resolved"))
         remedy = f"Relax {blocking}" if is_cut else f"Look into {blocking}"
         where = f" for lens {index} of {self._split}" if self._split else ""
+        for table, first in self._joint.first_rows.items():
+            where += f" from row {first + index + 1} of {table}"
         raise SelectionError(
             f"selection: none of {max_attempts} candidates{where} passed the cuts: {tally}. "
             f"{remedy}, or raise max_attempts if passing is merely rare"
         )
+
+    @abstractmethod
+    def _prepare(self, recipe: Any, samplers: Mapping[str, ParentSampler]) -> None:
+        """Takes the split's own recipe, and a sampler for each of its sets that has parents."""
 
     @abstractmethod
     def _candidate(self, streams: Streams) -> Accepted | str:
@@ -90,8 +121,7 @@ class IdealisedCandidates(Candidates):
 
     reasons = selection.IDEALISED_REASONS
 
-    def __init__(self, recipe: LensRecipe, split: str, samplers: Mapping[str, ParentSampler]) -> None:
-        super().__init__(recipe.seed, split)
+    def _prepare(self, recipe: LensRecipe, samplers: Mapping[str, ParentSampler]) -> None:
         self._population = IdealisedPopulation(recipe, samplers)
         self._renderer = IdealisedRenderer(recipe)
         self._cuts = recipe.selection
@@ -118,12 +148,9 @@ class SurveyCandidates(Candidates):
 
     reasons = selection.SURVEY_REASONS
 
-    def __init__(
-        self, recipe: SurveyRecipe, split: str, samplers: Mapping[str, ParentSampler], maps_as_stored: bool
-    ) -> None:
-        super().__init__(recipe.seed, split)
-        self._population = SurveyPopulation(recipe, split, samplers, maps_as_stored)
-        self._renderer = SurveyRenderer(recipe, split)
+    def _prepare(self, recipe: SurveyRecipe, samplers: Mapping[str, ParentSampler]) -> None:
+        self._population = SurveyPopulation(recipe, self._split, samplers, self._maps_as_stored)
+        self._renderer = SurveyRenderer(recipe, self._split)
         self._survey = recipe.survey
         self._cuts = recipe.selection or SurveyCuts.parse({})
 
@@ -209,6 +236,17 @@ class SurveyCandidates(Candidates):
         if survey.detector or survey.spectra:
             conditions = varied(conditions, survey, streams["detector"])
         return camera.exposure(conditions)
+
+
+def _noting(shared: Shared, scene: Scene, record: Record, truth: Truth) -> Accepted:
+    """Adds the named numbers, the tables' rows and the functions' results to the notes and the truth."""
+    for name, value in shared.named.items():
+        if (other := truth.get(name)) is not None and not np.array_equal(other, value):
+            raise SettingsError(
+                f"name: the truth has another column that is called {name!r}; choose a new one"
+            )
+    notes = shared.notes | shared.named
+    return replace(scene, notes={**notes, **scene.notes}), record, notes | truth
 
 
 @contextlib.contextmanager

@@ -63,8 +63,6 @@ class Optics:
 def typical_stars(view: View) -> list[Image]:
     """Each band's image of a star: at its median FWHM, or the first of its own images."""
     optics = Optics(view)
-    widths = {
-        b.name: b.psf.fwhm.quantile(0.5) for b in view.bands if isinstance(b.psf, GaussianPsf | MoffatPsf)
-    }
+    widths = {b.name: b.psf.fwhm.typical() for b in view.bands if isinstance(b.psf, GaussianPsf | MoffatPsf)}
     conditions = SurveyConditions(psf_fwhm=widths, psf_image=dict.fromkeys(optics.libraries, 0))
     return [optics.kernel(band, conditions).image for band in view.bands]

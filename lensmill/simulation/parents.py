@@ -31,6 +31,7 @@ from lensmill.recipe.survey import Survey
 from lensmill.records.hosts import Host
 from lensmill.records.kinds import Galaxy, KappaMap
 from lensmill.simulation.optics import typical_stars, view_of
+from lensmill.simulation.tables import fingerprints_in
 
 Parent = Galaxy | KappaMap | Host
 READ_KINDS = {"cosmos", "images", "maps", "records", "hosts"}
@@ -58,10 +59,17 @@ class ParentSet:
     recipe: Recipe
     role: str
     position: int
+    split: str = ""
+    """The split whose `per_split` changes made this set another than the recipe's own."""
 
     @property
     def name(self) -> str:
         """As messages call it."""
+        return f"per_split.{self.split}.{self.key}" if self.split else self.key
+
+    @property
+    def key(self) -> str:
+        """Its place in the recipe of a split."""
         return (
             list(self._survey.host_sets)[self.position]
             if self.role == "hosts"
@@ -72,7 +80,7 @@ class ParentSet:
     def settings(self) -> GalaxySet | KappaSet | RealObjects:
         """The entry itself."""
         return (
-            self._survey.host_sets[self.name]
+            self._survey.host_sets[self.key]
             if self.role == "hosts"
             else getattr(self.recipe, self.role)[self.position]
         )
@@ -133,7 +141,8 @@ class ParentSet:
     @cached_property
     def inputs(self) -> Mapping[str, str]:
         """A fingerprint of each path that it reads."""
-        return self.producer.inputs()
+        deciding = [value for key, value in self.settings if key not in _USED_WHEN_RENDERING]
+        return {**self.producer.inputs(), **fingerprints_in(deciding)}
 
     @cached_property
     def producer(self) -> Producer:
@@ -163,14 +172,26 @@ class ParentSet:
 
 
 def parent_sets(recipe: Recipe) -> list[ParentSet]:
-    """The recipe's sets that have parents: galaxies, then kappa, then hosts."""
-    listed = ((role, *entry) for role in ("galaxies", "kappa") for entry in enumerate(getattr(recipe, role)))
-    analytic = MassSettings | recipes.SersicSet
-    hosts = range(len(recipe.survey.host_sets) if isinstance(recipe, SurveyRecipe) else 0)
-    return [
-        *(ParentSet(recipe, role, n) for role, n, each in listed if not isinstance(each, analytic)),
-        *(ParentSet(recipe, "hosts", n) for n in hosts),
-    ]
+    """The recipe's sets that have parents: galaxies, then kappa, then hosts; and then any of one split."""
+    return list(
+        {each.name: each for split in ("", *recipe.per_split) for each in sets_of(recipe, split)}.values()
+    )
+
+
+def sets_of(recipe: Recipe, split: str) -> list[ParentSet]:
+    """Those that a split draws from. Each is assigned to all the splits, so that no parent leaks."""
+    own = recipe.for_split(split)
+    listed = ((role, *entry) for role in ("galaxies", "kappa") for entry in enumerate(getattr(own, role)))
+    drawn_afresh = MassSettings | recipes.SersicSet
+    places = [(role, n) for role, n, each in listed if not isinstance(each, drawn_afresh)]
+    places += [("hosts", n) for n in range(len(own.survey.host_sets) if isinstance(own, SurveyRecipe) else 0)]
+    if split not in recipe.per_split:
+        return [ParentSet(own, *place) for place in places]
+    usual, sets = {each.key: each for each in sets_of(recipe, "")}, []
+    for each in (ParentSet(own, *place, split) for place in places):
+        is_usual = each.key in usual and usual[each.key].pool_settings() == each.pool_settings()
+        sets.append(usual[each.key] if is_usual else each)
+    return sets
 
 
 def inputs_of(sets: Iterable[ParentSet]) -> dict[str, str]:

@@ -51,7 +51,7 @@ class ParentStore(Protocol):
 
 def pool_folder(pools: str, parents: ParentSet) -> str:
     """Where a set's pool is."""
-    return storage.join(pools, f"{parents.role}-{parents.position}")
+    return storage.join(pools, f"{parents.role}-{parents.position}{parents.split and f'-{parents.split}'}")
 
 
 def assignment_path(pools: str, parents: ParentSet) -> str:

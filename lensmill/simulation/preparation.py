@@ -112,7 +112,9 @@ class Pools:
     def _found(self) -> list[Output]:
         inside = (entry.path for entry in storage.list_folder(self.root) if entry.is_folder)
         named = (
-            path for path in inside if re.fullmatch(r"(galaxies|kappa|hosts)-\d+", storage.name_of(path))
+            path
+            for path in inside
+            if re.fullmatch(r"(galaxies|kappa|hosts)-\d+(-.+)?", storage.name_of(path))
         )
         outputs = (Output.at(path, Plan({UNSPLIT: None})) for path in named)
         return [

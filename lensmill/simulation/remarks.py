@@ -21,14 +21,18 @@ def remarks_on(recipe: Recipe, sets: Sequence[ParentSet]) -> list[str]:
     for parents in (each for each in sets if each.source in ("hosts", "images")):
         if isinstance(producer := parents.producer, HostProducer | StampProducer):
             found[parents.name] = producer.remarks()
-        if isinstance(producer, HostProducer) and isinstance(recipe, SurveyRecipe):
-            found[parents.name] |= _on_the_survey(recipe.survey, producer)
-    if isinstance(recipe, SurveyRecipe) and recipe.survey.paths:
-        view = view_of(recipe.survey)
-        if recipe.survey.background:
-            found["background"] = Backgrounds(recipe.survey.background, view).remarks()
+        if isinstance(producer, HostProducer) and isinstance(parents.recipe, SurveyRecipe):
+            found[parents.name] |= _on_the_survey(parents.recipe.survey, producer)
+    for survey in (
+        each.survey for each in recipe.variants if isinstance(each, SurveyRecipe) and each.survey.paths
+    ):
+        view = view_of(survey)
+        if survey.background:
+            found.setdefault("background", {}).update(Backgrounds(survey.background, view).remarks())
         libraries = Optics(view).libraries.values()
-        found["psf"] = {text: text for library in libraries for text in library.remarks.values()}
+        found.setdefault("psf", {}).update(
+            {text: text for each in libraries for text in each.remarks.values()}
+        )
     return [sentence for section, remarks in found.items() for sentence in said(section, remarks)]
 
 

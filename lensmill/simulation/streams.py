@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from lensmill import seeds
+from lensmill.distributions.joint import Joint, Shared
 
 StreamName = Literal[
     "redshifts",  # With a population, the Einstein radius too.
@@ -16,6 +17,10 @@ StreamName = Literal[
     "mass",  # Which set and which map, its place, its shape or framing, and its Einstein radius; the shear.
     "environment",  # The masses of companions and of a group.
     "subhalos",
+    "line_of_sight",
+    "further_masses",
+    "second_source",
+    "point_source",
     "source",  # Which set and which galaxy, its place, size, pose and brightness.
     "conditions",  # The PSFs, and the sky or the background cut-out.
     "lens_light",
@@ -26,16 +31,20 @@ StreamName = Literal[
     "detector",  # Depth, calibration and artefacts.
     "noise",
 ]
+_APART = Joint()
 
 
 class Streams:
     """The streams of attempt `attempt`, counted from 0, at the example `index` of a split."""
 
-    def __init__(self, seed: int, split: str, index: int, attempt: int) -> None:
+    def __init__(self, seed: int, split: str, index: int, attempt: int, joint: Joint = _APART) -> None:
         self.index = index
         self.attempt = attempt
+        self.shared = Shared((seed, split), index, attempt, joint)
         self._labels = (seed, split, index, attempt)
 
     def __getitem__(self, name: StreamName) -> np.random.Generator:
         """A new generator, at the start of the stream."""
-        return seeds.generator(*self._labels, name)
+        stream = seeds.generator(*self._labels, name)
+        stream.shared = self.shared
+        return stream

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from lensmill import storage
+from lensmill.array_files.catalogue import Catalogue
 from lensmill.array_files.planes import PlaneReader
 from lensmill.array_files.settings import paths_of
 from lensmill.array_files.stacks import STACK_FILE
 from lensmill.errors import InputError, SettingsError
-from lensmill.inputs.images.catalogue import Catalogue
 from lensmill.inputs.images.centring import wcs_of
 from lensmill.inputs.images.frames import (
     WARNING,

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
+from lensmill.array_files.catalogue import Catalogue
 from lensmill.array_files.planes import PlaneReader
 from lensmill.array_files.settings import by_band
 from lensmill.array_files.stacks import Concatenation, blamed
 from lensmill.errors import InputError, SettingsError
-from lensmill.inputs.images.catalogue import Catalogue
 from lensmill.inputs.images.centring import wcs_of
 from lensmill.inputs.images.frames import Files, Frame, View
 from lensmill.inputs.images.settings import Finding

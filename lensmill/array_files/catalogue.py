@@ -39,7 +39,7 @@ class Catalogue:
         self.path = path
         self.names: dict[str, str] = {}
         """The column of each role that has one."""
-        self._numbers: dict[str, NDArray[np.float64]] = {}
+        self._numbers: dict[tuple[str, str], NDArray[np.float64]] = {}
 
         def choose(columns: Sequence[str]) -> Collection[str]:
             self.names = _roles(columns, named, usual)
@@ -68,11 +68,15 @@ class Catalogue:
         text = cell.decode(errors="replace") if isinstance(cell, bytes) else "" if cell is None else str(cell)
         return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
 
+    def unit(self, role: str) -> str:
+        """The one that a column states, if any."""
+        return self._columns[self.names[role]][1]
+
     def numbers(self, role: str, unit: str = "") -> NDArray[np.float64]:
         """A column in `unit`, with NaN for its blank cells."""
-        if role not in self._numbers:
-            self._numbers[role] = self._converted(role, unit)
-        return self._numbers[role]
+        if (role, unit) not in self._numbers:
+            self._numbers[role, unit] = self._converted(role, unit)
+        return self._numbers[role, unit]
 
     def _converted(self, role: str, unit: str) -> NDArray[np.float64]:
         from astropy import units
