@@ -6,7 +6,7 @@ input when it is added, so one that reads another's output belongs in a later pi
 
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
 
@@ -15,12 +15,14 @@ from beam_pipelines.flags import vae
 from beam_pipelines.flags.censai import StageFlags
 from beam_pipelines.lenses import make_lenses
 from beam_pipelines.terminal import say
-from lensmill import stages, storage
+from lensmill import KappaMap, stages, storage
+from lensmill.array_files.stacks import STACK_FILE
 from lensmill.datasets.manifest import MANIFEST, Manifest
 from lensmill.datasets.output import Destination
 from lensmill.datasets.plan import Plan
-from lensmill.datasets.reader import Dataset
-from lensmill.errors import SettingsError
+from lensmill.datasets.reader import Dataset, refuse_unfinished
+from lensmill.errors import InputError, SettingsError
+from lensmill.inputs.kappa.augment import well_formed
 from lensmill.inputs.kappa.maps import MapProducer
 from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sampler
 from lensmill.inputs.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings
@@ -35,6 +37,7 @@ from transforms import (
     DecodeKappa,
     DrawGalaxies,
     FilterLenses,
+    RasterizeKappa,
     ReadCutouts,
     ReadDataset,
     ReadKappaMaps,
@@ -50,6 +53,7 @@ __all__ = [
     "deflections",
     "draw_galaxies",
     "prepare_kappa",
+    "rasterize_kappa",
     "simulate",
     "split",
     "validate",
@@ -84,8 +88,16 @@ def augment_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollecti
     return pipeline | f"Augment to {folder}" >> (read | augment | _write(flags, folder, read.plan))
 
 
+def rasterize_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
+    """Cut-outs of particles ─▶ centre, smooth and project ─▶ shards."""
+    flags = declared.RasterizeKappa.from_keywords(keywords)
+    folder = flags.output_dir
+    rasterize = RasterizeKappa(**flags.values_for(stages.RasterizeKappaSettings), resume=folder)
+    return pipeline | f"Rasterize to {folder}" >> (rasterize | _write(flags, folder, rasterize.plan))
+
+
 def prepare_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
-    """Files of maps ─▶ rotate, shift, crop and rescale ─▶ shards."""
+    """Files or a dataset of maps ─▶ rotate, shift, crop and rescale ─▶ shards."""
     flags = declared.PrepareKappa.from_keywords(keywords)
     folder, read, augment = (
         flags.output_dir,
@@ -118,7 +130,7 @@ def deflections(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     flags = declared.Deflections.from_keywords(keywords)
     folder = flags.output_dir
     if flags.path:
-        read: ReadKappaMaps | ReadDataset = _read_maps(flags)
+        read = _read_maps(flags)
         augment = _augment_maps(flags, flags.shift, flags.augment)
         deflect = augment | ComputeDeflections(convention=flags.convention)
     else:
@@ -184,9 +196,33 @@ def _try_model(sampler: Sampler, flags: vae.DecodeFlags) -> None:
         sampler.sample(1)
 
 
-def _read_maps(flags: declared.MapFlags) -> ReadKappaMaps:
-    settings = flags.values_for(stages.ReadKappaMapsSettings)
-    return ReadKappaMaps(**settings, count=flags.len_dataset, resume=flags.output_dir)
+def _is_dataset(path: str) -> bool:
+    """Whether a folder of maps is the output of another stage."""
+    refuse_unfinished(path)
+    return storage.exists(storage.join(path, MANIFEST)) and not storage.find(path, STACK_FILE)
+
+
+def _read_maps(flags: declared.MapFlags) -> ReadKappaMaps | ReadDataset:
+    count, folder = flags.len_dataset, flags.output_dir
+    if not _is_dataset(flags.path):
+        return ReadKappaMaps(**flags.values_for(stages.ReadKappaMapsSettings), count=count, resume=folder)
+    if flags.key or flags.test_set or storage.exists(storage.join(flags.path, "train_kappa.txt")):
+        raise SettingsError(
+            f"{flags.path} is a dataset, so --key, --test_set and train_kappa.txt do not apply. Hold halos "
+            'out with `lensmill split --group_by "kappa id"`'
+        )
+    size = flags.examples_per_shard
+    return ReadDataset(flags.path, kind="kappa", count=count, examples_per_shard=size, resume=folder)
+
+
+def _fields_of(flags: declared.MapFlags) -> list[tuple[float, int]]:
+    """The sides of the maps, in arcseconds and in pixels. Of a dataset, the first map's."""
+    if not _is_dataset(flags.path):
+        return [(file.fov, file.pixels) for file in MapProducer(flags).files]
+    if (first := next(Dataset.open(flags.path).parsed(KappaMap), None)) is None:
+        raise InputError(f"{flags.path} holds no records")
+    kappa = well_formed(cast(KappaMap, first), flags.kappa_fov)
+    return [(cast(float, kappa.kappa_fov), len(kappa.kappa))]
 
 
 def _augment_maps(flags: declared.MapFlags, shift: bool, rescale: bool) -> AugmentKappa:
@@ -194,7 +230,7 @@ def _augment_maps(flags: declared.MapFlags, shift: bool, rescale: bool) -> Augme
     if not shift:
         settings["max_shift"] = 0
     if rescale:
-        field = min(file.fov * (1 - 2 * flags.crop / file.pixels) for file in MapProducer(flags).files)
+        field = min(fov * (1 - 2 * flags.crop / pixels) for fov, pixels in _fields_of(flags))
         low, high = flags.min_theta_e or 0.1 * field, flags.max_theta_e or 0.45 * field
         if field <= 0:
             raise SettingsError(f"--crop: {flags.crop} pixels from each side leaves nothing of a map")

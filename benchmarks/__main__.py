@@ -21,6 +21,7 @@ NAMES = (
     "survey",
     "sky",
     "hosts",
+    "particles",
 )
 
 

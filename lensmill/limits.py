@@ -5,6 +5,10 @@ MAX_RAYS = 4096
 """Along one side of a survey's supersampled grid."""
 MAX_COUNT = 10**10
 MAX_PARENTS = 10**8
+MAX_PARTICLES = 10**8
+"""In one file, all of which are held in memory."""
+MAX_NEIGHBOURS = 1024
+MAX_PROJECTIONS = 1000
 MAX_SHARDS = 10**6
 MAX_RECORD_BYTES = 2**31 - 1
 MAX_ARRAY_BYTES = 2**31

@@ -7,6 +7,7 @@ from lensmill.datasets.splits import Splits
 from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation
 from lensmill.inputs.images.settings import LabelledObjects
 from lensmill.inputs.kappa.settings import KappaAugmentation, KappaFov, MapFiles, Redshifts
+from lensmill.inputs.particles.settings import Rasterization
 from lensmill.physics.convention import Convention
 from lensmill.recipe.idealised import Selection
 from lensmill.settings import (
@@ -41,6 +42,12 @@ class AugmentGalaxiesSettings(Seeded, GalaxyAugmentation):
 class ReadKappaMapsSettings(Sharded, MapFiles):
     count: Count | None = Field(
         None, description="How many records, taking the maps in turn; each once if unset."
+    )
+
+
+class RasterizeKappaSettings(Seeded, Rasterization):
+    examples_per_shard: ShardSize | None = Field(
+        None, description="Records in each file; a file for each halo if unset."
     )
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from lensmill import read_dataset
 from lensmill.recipe.loading import load_recipe
+from tests.particles import halos
 from tests.support import ROOT, finish, manifest
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -80,6 +81,15 @@ def test_the_walk_through(data, tmp_path, monkeypatch, lensmill):
         read_dataset("lenses")
     )
     assert manifest("deflections")["count"] == 96
+
+
+def test_the_particles_page(tmp_path, monkeypatch, lensmill):
+    monkeypatch.chdir(tmp_path)
+    halos(tmp_path / "cutouts", range(4))
+    for line in blocks("docs/particles.md", "sh")[0].splitlines():
+        lensmill(*shlex.split(line)[1:])
+    train, val = ({each.kappa_id for each in read_dataset(name)} for name in ("kappa", "maps_val"))
+    assert (len(train), len(val), len(train | val)) == (3, 1, 4)
 
 
 def test_the_converters_page(data, tmp_path, monkeypatch, lensmill):

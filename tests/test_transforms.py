@@ -15,7 +15,7 @@ from apache_beam.transforms.display import DisplayData
 import transforms
 from lensmill import Galaxy, Lens, LensmillError, RawRecord, read_dataset
 from lensmill.records.slots import Slot
-from tests import reference, samples
+from tests import particles, reference, samples
 from tests.support import ROOT, TINY, halo, kappa_map, lens, manifest, pipeline
 from transforms import (
     AugmentKappa,
@@ -62,6 +62,8 @@ def test_the_example_in_each_docstring_runs(name, data, lens_dataset, tmp_path):
         "maps_folder": data / "kappa_tng/fits",
         "model": data / "censai/kappa_vae",
     }
+    if name == "RasterizeKappa":
+        scope["particles_folder"] = particles.halos(tmp_path / "particles")
     if name.startswith("Convert"):
         scope |= samples.one_of_each(tmp_path)
     exec(example, {"pipeline": p, "beam": beam, **vars(transforms), **scope})

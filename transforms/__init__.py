@@ -13,7 +13,14 @@ from transforms.convert import (
 from transforms.cutouts import ReadCutouts
 from transforms.decode import DecodeGalaxies, DecodeKappa
 from transforms.lenses import FilterLenses, LensPairs, SimulateLenses
-from transforms.parents import AugmentGalaxies, AugmentKappa, ComputeDeflections, DrawGalaxies, ReadKappaMaps
+from transforms.parents import (
+    AugmentGalaxies,
+    AugmentKappa,
+    ComputeDeflections,
+    DrawGalaxies,
+    RasterizeKappa,
+    ReadKappaMaps,
+)
 from transforms.pools import PreparePools
 from transforms.read import EncodeRecords, ParseRecords, ReadDataset
 from transforms.shuffle import ShuffleSplit
@@ -37,6 +44,7 @@ __all__ = [
     "LensPairs",
     "ParseRecords",
     "PreparePools",
+    "RasterizeKappa",
     "ReadCutouts",
     "ReadDataset",
     "ReadKappaMaps",

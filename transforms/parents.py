@@ -10,12 +10,14 @@ from lensmill.inputs.galaxies.augment import augment_galaxy
 from lensmill.inputs.galaxies.cosmos import CosmosProducer
 from lensmill.inputs.kappa.augment import augment_kappa, usable
 from lensmill.inputs.kappa.maps import MapProducer
+from lensmill.inputs.particles.maps import ParticleProducer
 from lensmill.physics.deflection import deflection_of
 from lensmill.stages import (
     AugmentGalaxiesSettings,
     AugmentKappaSettings,
     ComputeDeflectionsSettings,
     DrawGalaxiesSettings,
+    RasterizeKappaSettings,
     ReadKappaMapsSettings,
 )
 from lensmill.storage.paths import PathLike
@@ -33,6 +35,21 @@ class ReadKappaMaps(ProducerTransform):
         checked = ReadKappaMapsSettings.parse({"path": path, **settings})
         source = MapProducer(checked, checked.count, checked.seed)
         super().__init__(source, checked.as_json(), checked.examples_per_shard, resume)
+
+
+class RasterizeKappa(ProducerTransform):
+    """Projects Gadget or IllustrisTNG HDF5 cut-outs into `KappaMap`s, one for each view of each halo.
+
+    A halo's maps share its id as their `kappa_id`. Each has its shot noise as `extras["kappa noise"]`.
+
+    Example:
+        maps = pipeline | RasterizeKappa(particles_folder, pixels=64, kappa_fov=10, random_projections=4)
+    """
+
+    def __init__(self, path: PathLike, *, resume: Destination | None = None, **settings: Any) -> None:
+        checked = RasterizeKappaSettings.parse({"path": path, **settings})
+        source, size = ParticleProducer(checked, checked.seed), checked.examples_per_shard
+        super().__init__(source, checked.as_json(), size or len(checked.views), resume)
 
 
 @beam.typehints.with_input_types(KappaMap)

@@ -36,6 +36,11 @@ COMMANDS = {
     "augment-galaxies": Command(
         "rotate, shift and crop stamps", "stages.AugmentGalaxies", "pipelines.augment_galaxies"
     ),
+    "rasterize-kappa": Command(
+        "project simulated particles into convergence maps",
+        "stages.RasterizeKappa",
+        "pipelines.rasterize_kappa",
+    ),
     "prepare-kappa": Command(
         "augment convergence maps from files", "stages.PrepareKappa", "pipelines.prepare_kappa"
     ),

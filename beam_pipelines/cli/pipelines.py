@@ -16,8 +16,9 @@ from beam_pipelines.runners.engine import Engine
 from beam_pipelines.terminal import plural, say
 from lensmill import storage
 from lensmill.converters.conversion import SKIPPED_FILE
-from lensmill.datasets.manifest import Manifest
+from lensmill.datasets.manifest import TRUTH_FILE, Manifest
 from lensmill.datasets.output import Output
+from lensmill.datasets.truth import rows_by_shard
 from lensmill.text import size_text
 from transforms.base import PipelineFiles, Sink
 
@@ -47,6 +48,14 @@ def _stage(add: Callable[..., object], flags: JobFlags, engine: Engine) -> None:
     if isinstance(flags, Deflections) and flags.kappa_datasets_weights and not flags.len_dataset:
         say("Each record is used once. The weights take effect with --len_dataset.")
     summarise(_run(add, flags, engine), engine)
+
+
+def rasterize_kappa(flags: JobFlags, engine: Engine) -> None:
+    """A stage that also says how much of the halos' mass its maps do not hold."""
+    summarise(output := _run(stages.rasterize_kappa, flags, engine), engine)
+    if output.is_complete() and storage.exists(table := storage.join(output.root, TRUTH_FILE)):
+        shares = [row["mass_outside"] / row["mass"] for _, rows in rows_by_shard(table) for row in rows]
+        say(f"Mass outside the field: {min(shares):.1%} to {max(shares):.1%} of a halo; see {TRUTH_FILE}")
 
 
 def _convert(format: str, flags: JobFlags, engine: Engine) -> None:

@@ -23,7 +23,7 @@ from lensmill.settings import (
     Positive,
     ShardSize,
 )
-from lensmill.stages import DrawGalaxiesSettings, ReadCutoutsSettings
+from lensmill.stages import DrawGalaxiesSettings, RasterizeKappaSettings, ReadCutoutsSettings
 
 Weights = Annotated[list[NonNegative] | None, Field(description="Each dataset's share; equal if unset.")]
 
@@ -70,6 +70,18 @@ class AugmentGalaxies(OutputFlags, GalaxyAugmentation):
     compression_type: Compression = "NONE"
 
 
+class RasterizeKappa(OutputFlags, RasterizeKappaSettings):
+    """Projects the particles of Gadget or IllustrisTNG HDF5 cut-outs into maps of kappa and its noise."""
+
+    path: Annotated[Location, Positional("PATH")] = Field(
+        description="A file, a folder, or a glob in quotes: of HDF5 cut-outs, each of one halo."
+    )
+    examples_per_shard: ShardSize | None = Field(  # type: ignore[assignment]
+        None, description="Records in each file; a file for each halo if unset."
+    )
+    compression_type: Compression = "NONE"
+
+
 class MapFlags(OutputFlags, Redshifts, KappaGeometry, MapFiles):
     """The flags for reading and augmenting maps."""
 
@@ -86,7 +98,9 @@ class MapFlags(OutputFlags, Redshifts, KappaGeometry, MapFiles):
 class PrepareKappa(MapFlags):
     """Rotates, shifts and crops maps, and scales each to an Einstein radius drawn uniformly."""
 
-    path: Annotated[Location, Called(("kappa_dir",))] = Field(description="A folder, file or glob of maps.")
+    path: Annotated[Location, Called(("kappa_dir",))] = Field(
+        description="A folder, file or glob of maps, or a dataset such as rasterize-kappa's."
+    )
     compression_type: Compression = "NONE"
 
 

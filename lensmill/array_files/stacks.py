@@ -148,7 +148,7 @@ def _open(file: IO[bytes], resources: contextlib.ExitStack, is_inflated: bool) -
             for name, member in members.items()
             if name.endswith(".npy") or starts_with(member, _NPY)
         }
-    if any(starts_with(file, b"\x89HDF", offset) for offset in (0, 512)):
+    if is_hdf5(file):
         return _open_hdf5(file, resources)
     if starts_with(file, b"MATLAB 5"):
         raise InputError("a MATLAB file older than v7.3; save it again with the option '-v7.3'")
@@ -210,21 +210,34 @@ def _open_npy(file: IO[bytes], size: int | None) -> Stack:
     return Stack(shape, dtype, read)
 
 
-def _open_hdf5(file: IO[bytes], resources: contextlib.ExitStack) -> dict[str, Stack]:
+def is_hdf5(file: IO[bytes]) -> bool:
+    """Whether a file, which is at its start and is left there, is HDF5."""
+    return any(starts_with(file, b"\x89HDF", offset) for offset in (0, 512))
+
+
+def hdf5_root(file: IO[bytes]) -> Any:
+    """An `h5py.File` to read, which the caller closes."""
     import h5py
 
     # By its name, a local file is read faster, and its links to other files work.
     source = file.name if isinstance(getattr(file, "raw", None), io.FileIO) else file
-    root = resources.enter_context(h5py.File(source, "r", locking=False))
+    return h5py.File(source, "r", locking=False)
+
+
+def read_hdf5(item: Any, rows: slice) -> NDArray[Any]:
+    """Some rows of an `h5py.Dataset`."""
+    _require_readable(math.prod(item.chunks or ()) * item.dtype.itemsize, f"a chunk of {item.name}")
+    return item[rows]
+
+
+def _open_hdf5(file: IO[bytes], resources: contextlib.ExitStack) -> dict[str, Stack]:
+    import h5py
+
+    root = resources.enter_context(hdf5_root(file))
     names: list[str] = []
     root.visit_links(names.append)
-
-    def read(item: Any, rows: slice) -> NDArray[Any]:
-        _require_readable(math.prod(item.chunks or ()) * item.dtype.itemsize, f"a chunk of {item.name}")
-        return item[rows]
-
     return {
-        name: Stack(item.shape + item.dtype.shape, item.dtype.base, partial(read, item), format="hdf5")
+        name: Stack(item.shape + item.dtype.shape, item.dtype.base, partial(read_hdf5, item), format="hdf5")
         for name in names
         if isinstance(item := root.get(name), h5py.Dataset) and item.shape
     }

@@ -72,7 +72,7 @@ class KappaMap(Record):
     z_lens: float | None = number("z lens", "Redshift of the lens.", optional=True)
     z_source: float | None = number("z source", "Redshift of the source.", optional=True)
     sigma_crit: float | None = number(
-        "sigma crit", "Critical surface density (Planck18).", "1e10 Msun/Mpc^2", optional=True
+        "sigma crit", "Critical surface density (by default in Planck18).", "1e10 Msun/Mpc^2", optional=True
     )
 
     @classmethod

@@ -16,6 +16,9 @@ from lensmill.physics.masses.convergence_map import ConvergenceMap
 from lensmill.records.kinds import KappaMap
 from lensmill.seeds import below
 
+NOISE = "kappa noise"
+"""The extra of a map made from particles: the standard deviation of each pixel's shot noise."""
+
 
 def usable(kappa: KappaMap, kappa_fov: float | None = None) -> KappaMap:
     """`well_formed`, and also refuses a map whose values cannot be a convergence."""
@@ -87,13 +90,19 @@ def augment_kappa(
     mirror: bool = True,
 ) -> KappaMap:
     """A `usable` map as a full record at the given redshifts, with the Einstein radius that was reached."""
-    framed = ConvergenceMap(map=kappa, framing=draw_framing(kappa, augmentation, rng, rotate, mirror))
-    before = scaled(framed.view, redshift_factor(kappa, redshifts.z_lens, redshifts.z_source))
+    framing = draw_framing(kappa, augmentation, rng, rotate, mirror)
+    framed = ConvergenceMap(map=kappa, framing=framing)
+    moved = redshift_factor(kappa, redshifts.z_lens, redshifts.z_source)
+    before = scaled(framed.view, moved)
     distribution = augmentation.theta_e
     factor = factor_for(ranked(before), framed.fov, distribution.draw(rng)) if distribution else 1.0
     after = scaled(before, factor)
+    extras = dict(kappa.extras)
+    if np.shape(extras.get(NOISE, ())) == kappa.kappa.shape:
+        extras[NOISE] = scaled(framing.apply(read_only(extras[NOISE])), moved * factor)
     return replace(
         kappa,
+        extras=extras,
         kappa=read_only(after),
         kappa_fov=framed.fov,
         einstein_radius=einstein_radius(after, framed.fov),

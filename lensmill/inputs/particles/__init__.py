@@ -1,0 +1,1 @@
+"""Convergence maps from the particles of a simulation."""
