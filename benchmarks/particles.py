@@ -1,7 +1,8 @@
-"""An NFW halo of ten million particles, as three maps of 512 pixels: peak memory, rate and accuracy."""
+"""A made-up NFW halo of ten million particles, as three maps of 512 pixels: memory, rate and accuracy."""
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 from pyarrow import parquet
 
@@ -16,6 +17,8 @@ def run(folder: Path, rounds: int) -> None:
     halo = Nfw()
     dark = halo.sample(PARTICLES, np.random.default_rng(0)), halo.mass / PARTICLES
     path, out = cutout(folder / "cutout_1.hdf5", {1: dark}), folder / "out"
+    with h5py.File(path, "r+") as file:  # With a potential, both methods of finding the centre run.
+        file["PartType1/Potential"] = halo.potential(dark[0]).astype("f4")
     command = (
         *LENSMILL,
         "rasterize-kappa",

@@ -30,6 +30,11 @@ class Nfw(NamedTuple):
         shape = (np.sqrt(c**2 - x**2) / (1 + c) - angle / np.sqrt(abs(x**2 - 1))) / (x**2 - 1)
         return self.mass / (2 * np.pi * self.scale**2 * _within(c)) * shape
 
+    def potential(self, positions):
+        """Over Newton's constant and up to an offset, within the edge."""
+        radii = np.linalg.norm(positions, axis=1)
+        return -self.mass / _within(self.concentration) * np.log1p(radii / self.scale) / radii
+
     def projected_mass(self, radius):
         return quad(lambda r: 2 * np.pi * r * self.surface_density(r), 0, radius)[0]
 

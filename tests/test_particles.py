@@ -201,6 +201,20 @@ def test_centres(tmp_path):
         centred(inside, catalogue=tmp_path / "centres.csv")
 
 
+@pytest.mark.parametrize(("host_mass", "method"), [(0, "potential"), (1e15, "densest")])
+def test_a_satellite_is_centred_on_itself_in_its_hosts_potential(tmp_path, host_mass, method):
+    satellite, host = Nfw(5e11, 5, 8), Nfw(host_mass, 400, 5)
+    kpc = satellite.sample(5000, np.random.default_rng(7))
+    potential = satellite.potential(kpc) + host.potential(kpc - (250, -160, 40))
+    assert (np.linalg.norm(kpc[potential.argmin()]) > 30) == bool(host_mass)
+    path = cutout(tmp_path / "a.hdf5", {1: (kpc, 1e8)}, centre=(BOX - 9, 6, 500))
+    with h5py.File(path, "r+") as file:
+        file["PartType1/Potential"] = potential
+    truth = rasterized(path, projection=["xy"])[0].slot.truth
+    assert truth["centre_method"] == method
+    assert truth["centre"] == pytest.approx([BOX - 9, 6, 500], abs=1)
+
+
 DARK = 5.05574296436975e-4 * 64
 RUN = {"BoxSize": BOX, "HubbleParam": H, "Redshift": 1, "Time": 0.5}
 TABLE = {"MassTable": [0, DARK, 0, 0, 0, 0]}
@@ -365,3 +379,9 @@ def test_the_maps_go_into_a_recipe_and_into_prepare_kappa(tmp_path, lensmill):
         ]
         assert peaks[0] == pytest.approx(peaks[1], rel=1e-5)
     assert "group_by" in lensmill(*command, tmp_path / "test", "--test_set", status=2)
+
+
+def test_particles_given_as_maps_point_to_the_command(tmp_path, lensmill):
+    folder = halos(tmp_path / "in", [7])
+    printed = lensmill("prepare-kappa", "--kappa_dir", folder, "--output_dir", tmp_path / "out", status=2)
+    assert "cutout_7.hdf5: it holds particles" in printed and "rasterize-kappa" in printed

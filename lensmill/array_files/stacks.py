@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import re
 import warnings
 import zipfile
 import zlib
@@ -109,6 +110,10 @@ def open_arrays(path: str) -> Iterator[dict[str, Stack]]:
 def open_stack(path: str, key: str | None) -> Iterator[Stack]:
     """Opens a file's stack of maps. `key` chooses among its arrays; without it, square ones go first."""
     with open_arrays(path) as stacks:
+        if key is None and any(re.fullmatch(r"PartType\d+/Coordinates", name) for name in stacks):
+            raise InputError(
+                "it holds particles, not maps; make maps of them with `lensmill rasterize-kappa`"
+            )
         images = {name: each for name, each in stacks.items() if len(each.sides) > 1}
         squares = {name: each for name, each in images.items() if each.sides[-1] == each.sides[-2]}
         yield _checked(choose((squares or images or stacks) if key is None else stacks, key))

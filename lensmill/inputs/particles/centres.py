@@ -55,6 +55,17 @@ def _shrink(pieces: list[tuple[NDArray[np.float64], NDArray[np.float64]]]) -> tu
         positions, masses = positions[kept], masses[kept]
 
 
+def core_radius(types: Collection[Particles], centre: Vector, box_size: float) -> float:
+    """The radius around a point that holds a core's count of particles, or a tenth of all if fewer."""
+    count = min(_CORE, sum(len(each.masses) for each in types) // 10 + 1)
+    nearest = np.empty(0)
+    for positions, _ in types:
+        for part in parts(len(positions)):
+            distances = np.linalg.norm(offsets(positions[part], centre, box_size), axis=1)
+            nearest = np.sort(np.append(nearest, distances))[:count]
+    return float(nearest[-1])
+
+
 def read_centres(path: str) -> dict[str, list[float]]:
     """A catalogue's positions, by the text of each halo's id."""
     catalogue = Catalogue(path, {name: name for name in ("id", "x", "y", "z")})

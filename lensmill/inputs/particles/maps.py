@@ -17,7 +17,7 @@ from lensmill.datasets.plan import UNSPLIT, Plan, Task
 from lensmill.datasets.producers import Producer
 from lensmill.errors import InputError
 from lensmill.inputs.kappa.augment import NOISE
-from lensmill.inputs.particles.centres import densest_point, offsets, parts, read_centres
+from lensmill.inputs.particles.centres import core_radius, densest_point, offsets, parts, read_centres
 from lensmill.inputs.particles.files import PARTICLE_FILE, ParticleFile, Vector, open_particles
 from lensmill.inputs.particles.settings import Rasterization
 from lensmill.inputs.particles.smoothing import deposit, smoothing_widths
@@ -91,10 +91,16 @@ class Halo:
         return kappa, self._truth | view | {"mass_in_field": float(mass.sum()), "mass_outside": outside}
 
     def _find_centre(self, file: ParticleFile) -> tuple[str, Vector]:
-        is_known = all("Potential" in group for group in file.groups.values())
-        if self._settings.centre == "potential" or (self._settings.centre == "auto" and is_known):
+        if self._settings.centre == "potential":
             return "potential", file.potential_minimum()
-        return "densest", densest_point(self._types.values(), file.box_size)
+        types, box_size = self._types.values(), file.box_size
+        densest = densest_point(types, box_size)
+        if self._settings.centre == "auto" and all("Potential" in group for group in file.groups.values()):
+            # The potential is the whole box's, so a satellite's can be lowest on the edge nearest its host.
+            lowest = file.potential_minimum()
+            if core_radius(types, lowest, box_size) <= 2 * core_radius(types, densest, box_size):
+                return "potential", lowest
+        return "densest", densest
 
 
 def axes_of(view: str, seed: int, halo_id: int) -> NDArray[np.float64]:

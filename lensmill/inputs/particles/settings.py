@@ -56,7 +56,9 @@ class Rasterization(Redshifts, ParticleFiles):
         0, le=MAX_PROJECTIONS, description="How many random views of each halo to make, after those."
     )
     centre: Literal["auto", "potential", "densest"] = Field(
-        "auto", description="A map's middle. auto is the potential's minimum if every type has a Potential."
+        "auto",
+        description="A map's middle. auto is the potential's minimum if every type has a Potential and that "
+        "point is in a dense core, and otherwise the densest point.",
     )
     position: list[float] | None = Field(
         None, min_length=3, max_length=3, description="The middle itself: x, y and z in the file's unit."
