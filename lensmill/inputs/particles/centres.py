@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from lensmill.array_files.catalogue import Catalogue
 from lensmill.errors import InputError
-from lensmill.inputs.images.catalogue import Catalogue
 from lensmill.inputs.particles.files import Particles, Vector
 
 _SAMPLE = 100_000
