@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Image = NDArray[np.float32]
+Positions = NDArray[np.complex128]
+"""Points or vectors in a plane, as x + iy."""
 F = TypeVar("F", bound=Callable[..., Any])
 MASK_LEVEL = 1e20
 """No measurement is this large in any unit. Programs write such values, as -1e30, where data are missing."""

@@ -16,6 +16,8 @@ MAX_ARRAY_BYTES = 2**31
 MAX_HEADER_BYTES = 4 * 2**20
 MAX_RECIPE_BYTES = 2**20
 """Also of the other files of settings."""
+MAX_HALOS = 20_000
+"""Expected in one lens: of subhalos, and again along the line of sight."""
 MAX_CODE_BYTES = 16 * 2**20
 """Of the Python source that goes with a plug-in."""
 MAX_RECIPE_DEPTH = 32

@@ -6,6 +6,7 @@ import os
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -14,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
 )
@@ -94,6 +96,32 @@ def with_synonym(values: Any, clear: str, older: str, other: str) -> Any:
     return {**values, older: values[clear]}
 
 
+def is_changed(section: Settings, key: str) -> bool:
+    """Whether a section has a key, and that is not at its default."""
+    declared = type(section).model_fields.get(key)
+    return bool(declared) and getattr(section, key) != _default(type(section), key)
+
+
+@cache
+def _default(section: type[Settings], key: str) -> Any:
+    declared = section.model_fields[key]
+    return TypeAdapter(declared.rebuild_annotation()).validate_python(declared.default)
+
+
+def refuse_changed(section: Settings, owner: str, prefix: str, *keys: str) -> None:
+    """Raises if a key, which the section `owner` leaves without effect, is not at its default."""
+    for key in (key for key in keys if is_changed(section, key)):
+        raise ValueError(f"{prefix}{key} has no effect, since {owner} draws it; remove one of them")
+
+
+def check_pair(section: Settings, first: str, second: str, *replaced: str) -> None:
+    """Raises unless two keys are both set or both unset, and those that they replace are left alone."""
+    if (getattr(section, first) is None) != (getattr(section, second) is None):
+        raise ValueError(f"give both {first} and {second}, or neither")
+    for key in (key for key in replaced if getattr(section, first) is not None and is_changed(section, key)):
+        raise ValueError(f"{first} and {second} take the place of {key}; give only one of the two forms")
+
+
 def found_in(value: Any, kind: type[T]) -> Iterator[T]:
     """Every value of a type, however deep it lies in settings."""
     if isinstance(value, kind):
@@ -141,7 +169,10 @@ def _explain(problem: ErrorDetails, prefix: str) -> str:
 def _is_kind(before: str | int | None, place: str) -> bool:
     """After the place of a value that may be of several kinds, pydantic puts the `kind` like a key."""
     is_psf = before == "psf" and ".hosts." not in f".{place}"
-    return is_psf or (isinstance(before, int) and place.rpartition("[")[0] in ("galaxies", "kappa"))
+    is_mass = before == "mass" and ".masses." in f".{place}"
+    return (
+        is_psf or is_mass or (isinstance(before, int) and place.rpartition("[")[0] in ("galaxies", "kappa"))
+    )
 
 
 def _resolve(path: Any, info: ValidationInfo) -> Any:

@@ -45,6 +45,16 @@ def recipe(survey=None, **keys):
     return RECIPE | {"survey": SURVEY | (survey or {})} | keys
 
 
+def analytic(mass=None, survey=None, **keys):
+    """A small and quick recipe that has no parents."""
+    small, kappa = (
+        {"pixels": 24, "pixel_scale": 0.2, "lens_light": None},
+        {"kind": "power_law"} | (mass or {}),
+    )
+    sets = {"galaxies": {"kind": "sersic", "clumps": 0}, "kappa": kappa}
+    return recipe(small | (survey or {}), **sets | {"splits": None} | keys)
+
+
 def rendered(survey=None, count=1, kappa_map=None, split="train", **keys):
     parents = FixedParents({"galaxies[0]": [lopsided_galaxy()], "kappa[0]": [kappa_map]})
     candidates = Candidates.of(load_recipe(recipe(survey, **{"max_attempts": 200} | keys)), split, parents)

@@ -15,21 +15,13 @@ from scipy import stats
 from lensmill import LensmillError, Simulator, load, read_dataset, regenerate, seeds
 from lensmill.distributions import Drawn
 from lensmill.recipe.loading import load_recipe
-from tests.scenes import recipe
+from tests.scenes import analytic
 from tests.support import TINY, recipe_file, shards
-
-SMALL = {"pixels": 24, "pixel_scale": 0.2, "lens_light": None}
-SERSIC = {"kind": "sersic", "clumps": 0}
 
 
 def drawn(written, count=3000):
     distribution = TypeAdapter(Drawn).validate_python(written)
     return np.array([distribution.draw(seeds.generator(1, number)) for number in range(count)])
-
-
-def lenses(mass=None, survey=None, **keys):
-    kappa = {"kind": "power_law"} | (mass or {})
-    return recipe(SMALL | (survey or {}), **{"galaxies": SERSIC, "kappa": kappa, "splits": None} | keys)
 
 
 def columns(values, *names, split=None):
@@ -76,10 +68,10 @@ def test_a_choice_follows_its_weights():
 
 def test_a_normal_far_inside_its_range_needs_no_cuts():
     colour, slope = {"source": {"colours": {"b": {"normal": [0, 0.1]}}}}, {"slope": {"normal": [2, 0.2]}}
-    (colours,) = columns(lenses(slope, colour), "source_colour_b")
+    (colours,) = columns(analytic(slope, colour), "source_colour_b")
     assert colours.std() == pytest.approx(0.1, rel=0.3)
-    with pytest.raises(LensmillError, match="slope: must stay from 1.1 to 2.9; set min and max"):
-        load_recipe(lenses({"slope": {"normal": [2, 0.4]}}))
+    with pytest.raises(LensmillError, match=r"slope: must stay from 1.1 to 2.9; set min and max"):
+        load_recipe(analytic({"slope": {"normal": [2, 0.4]}}))
 
 
 @pytest.mark.parametrize(
@@ -96,12 +88,12 @@ def test_a_normal_far_inside_its_range_needs_no_cuts():
 )
 def test_a_bad_distribution_is_explained(written, message):
     with pytest.raises(LensmillError, match=message):
-        load_recipe(lenses({"theta_e": written}))
+        load_recipe(analytic({"theta_e": written}))
 
 
 def test_a_recipe_is_the_same_after_it_was_stored(table):
     mass = {"theta_e": table("radius"), "slope": {"normal": [{"uniform": [1.9, 2.1]}, 0.1], "name": "s"}}
-    first = load_recipe(lenses(mass, splits={"a": 0.5, "b": 0.5}, per_split={"b": {"kappa": {"angle": 3}}}))
+    first = load_recipe(analytic(mass, splits={"a": 0.5, "b": 0.5}, per_split={"b": {"kappa": {"angle": 3}}}))
     rows = [Simulator(each, split="b").truth(2) for each in (first, json.loads(json.dumps(first.as_json())))]
     assert rows[0] == rows[1] and rows[0]["mass_angle"] == 3
     assert load_recipe(first.as_json()).as_json() == first.as_json()
@@ -110,20 +102,20 @@ def test_a_recipe_is_the_same_after_it_was_stored(table):
 def test_keys_that_name_one_table_share_a_row(data):
     path = data / "lens_catalogues/slacs_sonnenfeld2024.cat"
     theta_e, z_lens, z_source = ({"table": str(path), "column": each} for each in ("theta_Ein", "zd", "zs"))
-    values = lenses({"theta_e": theta_e}, {"z_lens": z_lens, "z_source": z_source}, count=100)
+    values = analytic({"theta_e": theta_e}, {"z_lens": z_lens, "z_source": z_source}, count=100)
     rows, *found = columns(values, "row_of_slacs_sonnenfeld2024", "z_lens", "z_source", "theta_e")
     assert np.array_equal(np.loadtxt(path, usecols=(3, 4, 7))[rows].T, found) and len(set(rows)) > 40
 
 
 def test_a_table_without_a_header_has_numbered_columns(data):
     path = data / "lens_catalogues/lenspop_euclid.txt"
-    values = lenses({"theta_e": {"table": str(path), "column": "col3", "in_order": True}}, count=5)
+    values = analytic({"theta_e": {"table": str(path), "column": "col3", "in_order": True}}, count=5)
     assert list(columns(values, "theta_e")[0]) == list(np.loadtxt(path)[:5, 2])
 
 
 def test_each_row_is_taken_once_in_order_across_the_splits(table):
     keys = {"count": 20, "splits": {"a": 0.75, "b": 0.25}, "selection": {"min_images": 2}}
-    values = lenses({"theta_e": table("radius", in_order=True)}, {"z_lens": table("zd")}, **keys)
+    values = analytic({"theta_e": table("radius", in_order=True)}, {"z_lens": table("zd")}, **keys)
     both = np.hstack([columns(values, "theta_e", "z_lens", split=split) for split in "ab"])
     assert np.allclose(both, [0.6 + np.arange(20) / 50, 0.2 + np.arange(20) / 100])
     with pytest.raises(LensmillError, match="has 20 rows, and 24 examples take one each"):
@@ -133,7 +125,7 @@ def test_each_row_is_taken_once_in_order_across_the_splits(table):
 @pytest.mark.parametrize("suffix", ["csv", "fits", "parquet", "ecsv"])
 def test_a_table_may_be_of_any_format(tmp_path, suffix):
     Table({"radius": [0.75, 1.25]}).write(path := tmp_path / f"lenses.{suffix}")
-    values = lenses({"theta_e": {"table": str(path), "column": "radius", "in_order": True}}, count=2)
+    values = analytic({"theta_e": {"table": str(path), "column": "radius", "in_order": True}}, count=2)
     assert list(columns(values, "theta_e")[0]) == [0.75, 1.25]
 
 
@@ -141,8 +133,8 @@ def test_a_columns_unit_is_not_ignored(tmp_path):
     Table({"radius": [0.02]}, units={"radius": "arcmin"}).write(path := tmp_path / "lenses.fits")
     column = {"table": str(path), "column": "radius"}
     with pytest.raises(LensmillError, match="radius is in 'arcmin'"):
-        Simulator(lenses({"theta_e": column}))[0]
-    assert Simulator(lenses({"theta_e": column | {"unit": "arcsec"}})).truth(0)["theta_e"] == pytest.approx(
+        Simulator(analytic({"theta_e": column}))[0]
+    assert Simulator(analytic({"theta_e": column | {"unit": "arcsec"}})).truth(0)["theta_e"] == pytest.approx(
         1.2
     )
 
@@ -158,7 +150,7 @@ def test_a_columns_unit_is_not_ignored(tmp_path):
 )
 def test_a_bad_table_is_refused_before_anything_is_written(run, tmp_path, text, message):
     (tmp_path / "lenses.csv").write_text(text)
-    assert message in run(lenses({"theta_e": {"table": "lenses.csv", "column": "radius"}}), status=2)
+    assert message in run(analytic({"theta_e": {"table": "lenses.csv", "column": "radius"}}), status=2)
     assert not (tmp_path / "out").exists()
 
 
@@ -167,7 +159,7 @@ def test_correlated_numbers_keep_their_own_laws():
         "theta_e": {"log_normal": [1, 0.05], "name": "size"},
         "slope": {"normal": [2, 0.1], "name": "steep"},
     }
-    values = lenses(mass, correlations={"size": {"steep": -0.8}}, count=400)
+    values = analytic(mass, correlations={"size": {"steep": -0.8}}, count=400)
     radius, slope, named = columns(values, "theta_e", "slope", "steep")
     assert np.corrcoef(np.log(radius), slope)[0, 1] == pytest.approx(-0.8, abs=0.05)
     assert stats.kstest(slope, stats.norm(2, 0.1).cdf).pvalue > 0.01 and np.array_equal(slope, named)
@@ -176,14 +168,14 @@ def test_correlated_numbers_keep_their_own_laws():
 def test_impossible_correlations_are_refused():
     mass = {key: {"uniform": [1.5, 2], "name": key[0]} for key in ("theta_e", "slope", "angle")}
     with pytest.raises(LensmillError, match="not positive definite"):
-        load_recipe(lenses(mass, correlations={"t": {"s": 0.9, "a": 0.9}, "s": {"a": -0.9}}))
+        load_recipe(analytic(mass, correlations={"t": {"s": 0.9, "a": 0.9}, "s": {"a": -0.9}}))
     with pytest.raises(LensmillError, match="no drawn number has the name 'q'"):
-        load_recipe(lenses(mass, correlations={"t": {"q": 0.9}}))
+        load_recipe(analytic(mass, correlations={"t": {"q": 0.9}}))
 
 
 def test_consecutive_examples_can_share_a_population():
     mean = {"uniform": [1.6, 2.4], "name": "mean_slope", "shared_by": 10}
-    means, slopes = columns(lenses({"slope": {"normal": [mean, 0.01]}}), "mean_slope", "slope")
+    means, slopes = columns(analytic({"slope": {"normal": [mean, 0.01]}}), "mean_slope", "slope")
     assert len(set(means)) == 4 and not np.ptp(means.reshape(4, 10), axis=1).any()
     assert (slopes - means).std() == pytest.approx(0.01, rel=0.3)
 
@@ -199,7 +191,7 @@ def lens(rng):
 def with_function(tmp_path):
     (tmp_path / "my_prior.py").write_text(PRIOR % 0.5)
     radius, z = ({"function": f"{tmp_path}/my_prior:lens", "column": each} for each in ("radius", "z"))
-    yield lenses({"theta_e": radius}, {"z_lens": z}, count=24)
+    yield analytic({"theta_e": radius}, {"z_lens": z}, count=24)
     sys.modules.pop("my_prior", None)
 
 
@@ -271,7 +263,7 @@ def test_a_catalogue_that_two_splits_cut_differently_does_not_leak(data):
         "per_split": {"test": {"galaxies": {"pixels": 64}}},
     }
     train, test = (
-        columns(lenses(galaxies=cosmos, **keys), "galaxy_ident", split=s)[0] for s in keys["splits"]
+        columns(analytic(galaxies=cosmos, **keys), "galaxy_ident", split=s)[0] for s in keys["splits"]
     )
     assert len(set(test)) > 10 and not set(train) & set(test)
 
@@ -286,16 +278,16 @@ def test_a_catalogue_that_two_splits_cut_differently_does_not_leak(data):
 )
 def test_a_bad_change_for_a_split_is_explained(per_split, message):
     with pytest.raises(LensmillError, match=message):
-        load_recipe(lenses(splits={"train": 0.5, "test": 0.5}, per_split=per_split))
+        load_recipe(analytic(splits={"train": 0.5, "test": 0.5}, per_split=per_split))
 
 
 def test_labels_are_features_that_tensorflow_reads(run, tmp_path):
     names = ["source_x", "subhalo_mass", "class", "theta_e"]
     negatives = {"share": 0.5, "spiral": 0, "ring": 0}
-    run(lenses(survey={"labels": names, "subhalos": {"density": 0.002}, "negatives": negatives}, count=12))
+    run(analytic(survey={"labels": names, "subhalos": {"density": 0.002}, "negatives": negatives}, count=12))
     rows = parquet.read_table(tmp_path / "out/truth.parquet").to_pylist()
     raw = tf.data.TFRecordDataset(list(map(str, (tmp_path / "out").glob("*.tfrecords"))), "GZIP")
-    for row, each, loaded in zip(rows, raw, load.numpy(tmp_path / "out"), strict=True):
+    for row, each, loaded in zip(rows, raw, load.numpy_records(tmp_path / "out"), strict=True):
         features = tf.train.Example.FromString(each.numpy()).features.feature
         x = np.nan if row["source_x"] is None else row["source_x"]
         assert features["source_x"].float_list.value == pytest.approx([x], nan_ok=True)
@@ -309,4 +301,4 @@ def test_labels_of_an_idealised_recipe_and_a_mistaken_one():
     simulator = Simulator(TINY, observation=TINY["observation"] | {"labels": ["kappa_factor"]})
     assert simulator[1].extras["kappa_factor"] == pytest.approx([simulator.truth(1)["kappa_factor"]])
     with pytest.raises(LensmillError, match="no column 'shear1'; did you mean 'shear_1'"):
-        Simulator(lenses(survey={"labels": ["shear1"]}))[0]
+        Simulator(analytic(survey={"labels": ["shear1"]}))[0]

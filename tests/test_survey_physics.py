@@ -14,9 +14,8 @@ from scipy import ndimage
 from benchmarks.contenders import lenstronomy_scenes as theirs
 from lensmill import KappaMap, LensmillError
 from lensmill.physics import profiles
-from lensmill.physics.cosmology import Plane, Planes
+from lensmill.physics.cosmology import Planes
 from lensmill.physics.grid import Ellipse, Grid
-from lensmill.physics.masses.subhalo import Subhalos, draw_subhalos
 from lensmill.physics.stamps import isolate
 from lensmill.scene import PowerLaw, Shear, Subhalo
 from tests.scenes import BANDS, SURVEY, lopsided_galaxy, noiseless, rendered
@@ -63,16 +62,6 @@ def test_a_subhalo_is_lenstronomys(halo):
     ours = deflection_by(Subhalo(x=0.71, y=-0.3, mass=halo[0], concentration=halo[1], truncation=halo[2]))
     expected = deflection("TNFW", **theirs.subhalo(LensCosmo(0.4, 2.2, Planck18), 0.71, -0.3, *halo))
     assert (np.hypot(*(ours - expected)) / np.hypot(*expected)).max() < 1e-3
-
-
-def test_subhalos_follow_their_mass_function():
-    settings = Subhalos.parse({"density": 4, "slope": 1.8, "max_mass": 1e11, "radius": 2})
-    halos = draw_subhalos(settings, 4, 1j, Plane.at(0.5), np.random.default_rng(0))
-    area = np.pi * (2 / Planck18.arcsec_per_kpc_proper(0.5).value) ** 2
-    for mass in (1e8, 1e9):
-        expected = 4 * area / 0.8 * ((mass / 1e8) ** -0.8 - 1000**-0.8)
-        assert abs(sum(each.mass > mass for each in halos) - expected) < 3 * expected**0.5
-    assert np.mean([np.hypot(each.x, each.y - 1) < 1 for each in halos]) == pytest.approx(0.25, abs=0.03)
 
 
 def test_a_whole_noiseless_scene_is_lenstronomys():

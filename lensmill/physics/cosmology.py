@@ -18,6 +18,8 @@ _LIGHT_SPEED = 299_792.458
 """In km/s."""
 _GRAVITY = 4.300917270e-6
 """In kpc (km/s)² per solar mass."""
+DAYS_PER_KPC = 3.085677581e16 / _LIGHT_SPEED / 86_400 * _ARCSECOND**2
+"""The delay for a path that is longer by a kpc times a square arcsecond."""
 _FARTHEST = 2000
 """The table's last redshift, beyond the microwave background's."""
 _RECORD_UNIT = 1e4
@@ -50,13 +52,17 @@ def checked_cosmology(written: Any) -> Any:
 
 
 @cache
-def _table(cosmology: Cosmology) -> tuple[NDArray[np.float64], ...]:
-    """Redshifts, with the comoving distance in kpc and the Hubble rate in km/s/kpc at each."""
+def astropy_model(cosmology: Cosmology) -> Any:
+    """The same cosmology as Astropy has it."""
     from astropy import cosmology as known
 
-    model = (
-        getattr(known, cosmology) if isinstance(cosmology, str) else known.FlatLambdaCDM(**dict(cosmology))
-    )
+    return getattr(known, cosmology) if isinstance(cosmology, str) else known.FlatLambdaCDM(**dict(cosmology))
+
+
+@cache
+def _table(cosmology: Cosmology) -> tuple[NDArray[np.float64], ...]:
+    """Redshifts, with the comoving distance in kpc and the Hubble rate in km/s/kpc at each."""
+    model = astropy_model(cosmology)
     redshifts = np.expm1(np.linspace(0, math.log1p(_FARTHEST), 2**14))
     rates = model.H0.value / 1000 * model.efunc(redshifts)
     steps = np.diff(redshifts) * _LIGHT_SPEED * (1 / rates[1:] + 1 / rates[:-1]) / 2
@@ -111,6 +117,14 @@ def shells(redshifts: NDArray[np.float64], step: float, cosmology: Cosmology) ->
     return np.asarray((far**3 - near**3) / 3 * _ARCSECOND**2)
 
 
+def shells_between(source: Plane, count: int) -> tuple[list[Plane], NDArray[np.float64]]:
+    """Equally thick shells from us to a plane: each one's middle, and its volume in the unit of `shells`."""
+    redshifts, distances, _ = _table(source.cosmology)
+    edges = np.linspace(0, source.distance, count + 1)
+    middles = np.interp((edges[1:] + edges[:-1]) / 2, distances, redshifts).tolist()
+    return [Plane.at(z, source.cosmology) for z in middles], np.diff((edges / 1000) ** 3) / 3 * _ARCSECOND**2
+
+
 class Planes(NamedTuple):
     """The planes of a lens and of the source behind it."""
 
@@ -126,15 +140,21 @@ class Planes(NamedTuple):
     @property
     def critical_density(self) -> float:
         """The critical surface density, in solar masses a square kpc."""
-        depth = self.lens.distance / (1 + self.lens.z) * self._efficiency
+        depth = self.lens.distance / (1 + self.lens.z) * self.efficiency
         return _LIGHT_SPEED**2 / (4 * math.pi * _GRAVITY * depth)
 
     def isothermal_radius(self, velocity_dispersion: float) -> float:
         """The Einstein radius in arcseconds of a singular isothermal sphere, whose dispersion is in km/s."""
-        return 4 * math.pi * (velocity_dispersion / _LIGHT_SPEED) ** 2 * self._efficiency / _ARCSECOND
+        return 4 * math.pi * (velocity_dispersion / _LIGHT_SPEED) ** 2 * self.efficiency / _ARCSECOND
 
     @property
-    def _efficiency(self) -> float:
+    def time_delay_distance(self) -> float:
+        """In megaparsecs."""
+        return self.lens.distance / self.efficiency / 1000
+
+    @property
+    def efficiency(self) -> float:
+        """The distance from the lens to the source over that from us to the source."""
         return 1 - self.lens.distance / self.source.distance
 
 

@@ -1,12 +1,13 @@
 """The supersampled grid that a scene is drawn on, and radial profiles as tables."""
 
+import cmath
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lensmill.arrays import Image, inlined
+from lensmill.arrays import Image, Positions, inlined
 
 _FRACTION_BITS = 17
 _FIRST_BITS = int(np.float32(2.0**-16).view(np.int32))
@@ -65,10 +66,15 @@ class Grid(NamedTuple):
         middle = self.margin * self.step + (self.pixels * self.step - 1) / 2
         return (position - self.origin) / self.subpixel + complex(middle, middle)
 
-    def positions(self) -> NDArray[np.complex128]:
+    def positions(self) -> Positions:
         """Each subpixel's position, x + iy in arcseconds."""
-        axis = np.arange(self.side)
-        return (axis + 1j * axis[:, None] - self.place(0)) * self.subpixel
+        axis, middle = np.arange(self.side), self.place(0)
+        return (axis - middle.real) * self.subpixel + 1j * self.subpixel * (axis[:, None] - middle.imag)
+
+    def add_to(self, alpha: Image, deflection: Positions) -> None:
+        """Adds each subpixel's deflection in arcseconds to the planes x and y, which are in subpixels."""
+        for plane, component in zip(alpha, (deflection.real, deflection.imag), strict=True):
+            plane += (component * (1 / self.subpixel)).astype(np.float32).reshape(plane.shape)
 
     def binned(self, subpixels: Image) -> Image:
         """The mean of each of the image's pixels."""
@@ -85,6 +91,17 @@ class Ellipse(NamedTuple):
     centre: complex
     axis_ratio: float
     angle: float
+
+    @classmethod
+    def of(cls, centre: complex, ellipticity: complex) -> "Ellipse":
+        """The one whose `ellipticity` is given."""
+        size, phase = cmath.polar(ellipticity)
+        return cls(centre, (1 - size) / (1 + size), math.degrees(phase) / 2 % 180)
+
+    @property
+    def ellipticity(self) -> complex:
+        """e1 + i e2, as lenstronomy defines them."""
+        return (1 - self.axis_ratio) / (1 + self.axis_ratio) * self.direction**2
 
     @property
     def direction(self) -> complex:
@@ -103,10 +120,9 @@ class Ellipse(NamedTuple):
 
     def lenstronomy(self) -> dict[str, float]:
         """The shape as lenstronomy's keyword arguments."""
-        ellipticity = (1 - self.axis_ratio) / (1 + self.axis_ratio) * self.direction**2
         return {
-            "e1": ellipticity.real,
-            "e2": ellipticity.imag,
+            "e1": self.ellipticity.real,
+            "e2": self.ellipticity.imag,
             "center_x": self.centre.real,
             "center_y": self.centre.imag,
         }

@@ -37,6 +37,10 @@ class Light(Protocol):
         """Its AB magnitude in each band, by the band's name, before any lensing."""
 
     @property
+    def z(self) -> float | None:
+        """A source's redshift, if that is not the scene's `z_source`."""
+
+    @property
     def centre(self) -> complex:
         """Its position, x + iy."""
 
@@ -70,6 +74,8 @@ class BaseLight:
     y: float = 0.0
     angle: float = 0.0
     role: Role = "neighbour"
+    z: float | None = None
+    """A source's redshift, if that is not the scene's `z_source`."""
 
     def __post_init__(self) -> None:
         require_within(self, radius=POSITIVE, x=ANY, y=ANY, angle=ANY)
@@ -112,7 +118,9 @@ class BaseLight:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Elliptical(BaseLight):
+class EllipticalLight(BaseLight):
+    """A light whose minor axis is `axis_ratio` times its major one."""
+
     axis_ratio: float = 1.0
 
     def __post_init__(self) -> None:
@@ -125,7 +133,7 @@ class _Elliptical(BaseLight):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sersic(_Elliptical):
+class Sersic(EllipticalLight):
     """A Sérsic profile of index `index`. Its half-light `radius` is that of the circle of equal area.
 
     It is drawn out to `truncation` such radii.
@@ -185,7 +193,7 @@ class Clumpy(Sersic):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spiral(_Elliptical):
+class Spiral(EllipticalLight):
     """A clumpy disk with `arms` logarithmic arms. `pitch` is in degrees, and its sign is the arms' sense.
 
     `seed` fixes the clumps.
@@ -208,7 +216,7 @@ class Spiral(_Elliptical):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ring(_Elliptical):
+class Ring(EllipticalLight):
     """A clumpy, lopsided ring of star formation, whose Gaussian `width` is in arcseconds.
 
     `seed` fixes the clumps.

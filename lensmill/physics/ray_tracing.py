@@ -1,4 +1,4 @@
-"""Ray tracing: the source's brightness at θ − α(θ), and the number of a point's images."""
+"""Ray tracing: the source's brightness at θ − α(θ)."""
 
 import math
 
@@ -32,10 +32,6 @@ def _trace(source: Image, alpha: Image, per_arcsec: float, step: float, image: I
             x = origin + step * column - per_arcsec * alpha[0, row, column]
             y = origin + step * row - per_arcsec * alpha[1, row, column]
             image[row, column] = bilinear(padded, x, y)
-
-
-_FAINTEST_IMAGE = 0.1
-"""In magnification. A cusp's own subpixel maps onto the whole source plane, and would count as an image."""
 
 
 @compiled
@@ -101,35 +97,3 @@ def _length(vector: complex) -> float:
 @inlined
 def _at(alpha: Image, row: int, column: int) -> complex:
     return complex(alpha[0, row, column], alpha[1, row, column])
-
-
-@compiled
-def count_images(centre: complex, alpha: Image, start: int, stop: int) -> int:
-    """How many triangles of subpixels from `start` to `stop` map onto a point, apart from central maxima."""
-    count = 0
-    for row in range(start, stop - 1):
-        upper, lower = alpha[1, row], alpha[1, row + 1]
-        y = np.float32(row - centre.imag)
-        for column in range(start, stop - 1):
-            above = (y > upper[column]) + (y > upper[column + 1])
-            above += (y + 1 > lower[column]) + (y + 1 > lower[column + 1])
-            if 0 < above < 4:
-                first, last = _miss(alpha, centre, row, column), _miss(alpha, centre, row + 1, column + 1)
-                right, below = _miss(alpha, centre, row, column + 1), _miss(alpha, centre, row + 1, column)
-                count += _is_image(first, right, below, 1) + _is_image(last, below, right, -1)
-    return count
-
-
-@inlined
-def _miss(alpha: Image, centre: complex, row: int, column: int) -> complex:
-    """From the point to where a ray lands. The tiny offset keeps it off the triangles' edges."""
-    return complex(column - alpha[0, row, column], row - alpha[1, row, column]) - centre - (1e-6 + 1.618e-6j)
-
-
-@inlined
-def _is_image(corner: complex, along_x: complex, along_y: complex, sign: int) -> int:
-    a, b = (corner.conjugate() * along_x).imag, (along_x.conjugate() * along_y).imag
-    c = (along_y.conjugate() * corner).imag
-    determinant, trace = a + b + c, sign * ((along_x - corner).real + (along_y - corner).imag)
-    is_inside = (a > 0) == (b > 0) == (c > 0)
-    return int(is_inside and abs(determinant) < 1 / _FAINTEST_IMAGE and (determinant < 0 or trace > 0))

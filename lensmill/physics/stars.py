@@ -15,6 +15,9 @@ from lensmill.records.slots import Truth
 
 _SPIKE_SHARE = 0.25
 """Of the halo's light."""
+_TAPS = np.arange(-4, 6)
+_OTHERS = np.array([np.delete(_TAPS, n) for n in range(len(_TAPS))])
+_NORMS = (_TAPS[:, None] - _OTHERS).prod(axis=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,14 +41,13 @@ class Star(BaseLight):
         return 0.0
 
     def reach(self, subpixel: float) -> float:
-        return 20 * self.radius if self.halo else 2 * subpixel
+        return 20 * self.radius if self.halo else 6 * subpixel
 
     def draw(self, grid: Grid) -> Patch:
         place = grid.place(self.centre)
         (left, across), (top, down) = divmod(place.real, 1), divmod(place.imag, 1)
-        point = Patch(
-            np.outer([1 - down, down], [1 - across, across]).astype(np.float32), int(top), int(left)
-        )
+        weights = np.outer(_lagrange(down), _lagrange(across)).astype(np.float32)
+        point = Patch(weights, int(top + _TAPS[0]), int(left + _TAPS[0]))
         if not self.halo:
             return point
         image = profiles.halo(grid, self.centre, self.radius)
@@ -75,3 +77,8 @@ class Star(BaseLight):
             )
             image += (along > 0) * np.maximum(1 - abs(across), 0) / (core**2 + along**2)
         return image * (2 * core / np.float32(math.pi * self.spikes))
+
+
+def _lagrange(place: float) -> Any:
+    """The weights of `_TAPS` that move a PSF to a place from 0 to 1, without widening it."""
+    return (place - _OTHERS).prod(axis=1) / _NORMS

@@ -1,8 +1,6 @@
 """Recipes: everything that decides a set of lenses."""
 
 from collections.abc import Mapping
-from functools import reduce
-from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_serializer, model_validator
@@ -19,9 +17,11 @@ from lensmill.inputs.galaxies.settings import (
 from lensmill.inputs.kappa.settings import KappaAugmentation, KappaFov, MapFiles, SyntheticHalos
 from lensmill.inputs.vae.settings import KappaSamples, Samples
 from lensmill.physics.cosmology import Cosmology, checked_cosmology
-from lensmill.physics.masses import AxisRatio, MassSettings, analytic_kinds
+from lensmill.physics.ellipticity import AxisRatio, Components
+from lensmill.physics.masses import MassSettings
+from lensmill.physics.plugged import PluginSettings, spelt_out
 from lensmill.recipe.idealised import Observation, Selection
-from lensmill.recipe.survey import Survey, SurveyCuts, refuse_changed
+from lensmill.recipe.survey import AnalyticSet, Survey, SurveyCuts
 from lensmill.recipe.ties import check_ties
 from lensmill.settings import (
     Compression,
@@ -33,15 +33,16 @@ from lensmill.settings import (
     WeightedSet,
     as_written,
     found_in,
+    refuse_changed,
     suggestion,
 )
 
 _OF_THE_WHOLE = ("count", "seed", "splits", "split_by", "examples_per_shard", "compression_type", "per_split")
 _RADII = ("theta_e", "effective_einstein_radius", "censai_einstein_radius")
 FOLLOWED_BY = {
-    "centre": ("lens_offset",),
-    "axis_ratio": ("axis_ratio",),
-    "angle": ("angle",),
+    "centre": ("lens_offset", "lens_x"),
+    "axis_ratio": ("axis_ratio", "e1"),
+    "angle": ("angle", "e1"),
     "einstein_radius": (*_RADII, "velocity_dispersion"),
 }
 """What a mass may take from its host, and the keys that set it instead."""
@@ -92,7 +93,7 @@ class GalaxyVaeSet(GalaxyAugmentation, Samples, WeightedSet):
     kind: Literal["vae"]
 
 
-class SersicSet(WeightedSet):
+class SersicSet(Components, WeightedSet):
     """With `survey` only: a Sérsic profile with clumps, drawn afresh for each source. It needs no data."""
 
     kind: Literal["sersic"]
@@ -100,10 +101,15 @@ class SersicSet(WeightedSet):
         {"uniform": (0.6, 1.6)}, "The Sérsic index: 1 for a disk, 4 for de Vaucouleurs's profile."
     )
     axis_ratio: AxisRatio = as_written({"uniform": (0.3, 1)}, "The minor axis over the major axis.")
+    angle: Drawn = as_written({"uniform": (0, 180)}, "The major axis's angle, in degrees from x towards y.")
     clumps: float = Field(2, ge=0, le=100, description="Mean number of star-forming clumps.")
     clump_share: Annotated[Drawn, AfterValidator(within(0, 1))] = as_written(
         {"uniform": (0.1, 0.5)}, "The clumps' share of the light."
     )
+
+
+class CustomSourceSet(PluginSettings, WeightedSet):
+    """With `survey` only: a `CustomLight` of your own. `kind: module:Class` is short for it."""
 
 
 class _MapAugmentation(KappaAugmentation):
@@ -159,12 +165,13 @@ class KappaVaeSet(_MapAugmentation, KappaSamples, WeightedSet):
 
 
 def _as_list(sets: Any) -> Any:
-    return [sets] if isinstance(sets, Mapping) else sets
+    sets = [sets] if isinstance(sets, Mapping) else sets
+    return list(map(spelt_out, sets)) if isinstance(sets, list | tuple) else sets
 
 
 GalaxySet = CosmosSet | ImageSet | SyntheticGalaxySet | GalaxyRecordSet | GalaxyVaeSet
+AnalyticSource = SersicSet | CustomSourceSet
 KappaSet = MapSet | SyntheticHaloSet | KappaRecordSet | KappaVaeSet
-AnalyticSet: Any = reduce(or_, analytic_kinds())
 if TYPE_CHECKING:
     MassSet = KappaSet | MassSettings
 else:
@@ -190,7 +197,7 @@ class Recipe(Settings):
         description="Planck18, Planck15, Planck13, WMAP9 or WMAP7; or a flat one: {H0: 70, Om0: 0.3}.",
     )
     galaxies: Annotated[
-        list[Annotated[GalaxySet | SersicSet, Field(discriminator="kind")]], BeforeValidator(_as_list)
+        list[Annotated[GalaxySet | AnalyticSource, Field(discriminator="kind")]], BeforeValidator(_as_list)
     ] = Field(description="The sets of sources.")
     kappa: Annotated[list[Annotated[MassSet, Field(discriminator="kind")]], BeforeValidator(_as_list)] = (
         Field(description="The sets of masses.")
@@ -298,9 +305,9 @@ class LensRecipe(Recipe):
                 raise ValueError(
                     f"kappa: the kind {each.kind} needs a survey section; the kind synthetic makes maps"
                 )
-        if any(isinstance(each, SersicSet) for each in self.galaxies):
+        for source in (each for each in self.galaxies if isinstance(each, AnalyticSource)):
             raise ValueError(
-                "galaxies: the kind sersic needs a survey section; the kind synthetic makes stamps"
+                f"galaxies: the kind {source.kind} needs a survey section; the kind synthetic makes stamps"
             )
         return self
 

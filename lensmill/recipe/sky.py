@@ -23,6 +23,7 @@ SKY_CLASSES = (
     "group",
     "ghost",
     "stamp",
+    "star_pair",
 )
 
 
@@ -120,6 +121,7 @@ class SkyNegatives(Settings):
     group: NonNegative = Field(1, description="Weight of several galaxies at one redshift.")
     ghost: NonNegative = Field(0.2, description="Weight of a reflection or a moving object, in one band.")
     stamp: NonNegative = Field(0, description="Weight of one of the recipe's `galaxies`, unlensed.")
+    star_pair: NonNegative = Field(0, description="Weight of two stars that lie as a quasar's images would.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,19 +1,24 @@
 """The `survey` section of a recipe, and its cuts."""
 
 from collections.abc import Mapping
-from functools import cache
-from typing import Annotated, Any, Literal, Self, cast
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lensmill.array_files.settings import SkyImages, by_band, paths_of
-from lensmill.distributions import Drawn, DrawnNonNegative, DrawnOffset, DrawnPositive, within
+from lensmill.distributions import Drawn, DrawnNonNegative, DrawnOffset, DrawnPosition, DrawnPositive, within
 from lensmill.errors import SettingsError
 from lensmill.inputs.images.settings import Hosts, RealObjects
 from lensmill.limits import MAX_RAYS
 from lensmill.physics.bands import Band, ImagePsf
-from lensmill.physics.masses.subhalo import Subhalos
+from lensmill.physics.ellipticity import Component, Components
+from lensmill.physics.masses import MassSettings, analytic_kinds
 from lensmill.physics.photometry import Template
+from lensmill.physics.plugged import PluginSettings, spelt_out
+from lensmill.physics.point_sources import PointSources
+from lensmill.physics.substructure import LineOfSight, Subhalos
 from lensmill.recipe.instruments import with_preset
 from lensmill.recipe.sky import (
     Detector,
@@ -24,7 +29,17 @@ from lensmill.recipe.sky import (
     SpectraSpread,
     Stretch,
 )
-from lensmill.settings import Natural, NonNegative, Settings, as_written, suggestion, with_synonym
+from lensmill.settings import (
+    ColumnName,
+    Natural,
+    NonNegative,
+    Settings,
+    as_written,
+    check_pair,
+    refuse_changed,
+    suggestion,
+    with_synonym,
+)
 
 MAX_REDSHIFT = 20
 _MOST_FIELD_GALAXIES = 100_000
@@ -41,6 +56,10 @@ Magnitude = Annotated[Drawn, AfterValidator(within(5, 99))]
 FOREGROUNDS = ("alone", "neighbours", "spiral", "ring")
 LABEL_BLOCK = 1000
 """In each block of this many examples, and in a last shorter one, the share of negatives is exact."""
+_TAKEN = (
+    *("source_", "galaxy_", "image", "point_source_", "second_source_", "lens_", "light_", "mass_", "host_"),
+    *("subhalo_", "los_", "sheet_", "halo_", "companion_", "neighbour_", "field_", "central_", "artefact_"),
+)
 _MAGNITUDE = "AB magnitude in the reference band, before any lensing."
 _SED = "Spectra to choose from, redshifted: elliptical, spiral, late_spiral, irregular, flat."
 
@@ -63,8 +82,8 @@ class LightSettings(Settings):
     radius_unit: Literal["kpc", "arcsec"] = Field("kpc", description="The unit of `half_light_radius`.")
 
 
-class SourceLight(LightSettings):
-    """The lensed galaxy, whose shape comes from the recipe's `galaxies`."""
+class _LensedLight(LightSettings):
+    """A lensed galaxy, whose shape comes from the recipe's `galaxies`."""
 
     magnitude: Magnitude = as_written({"uniform": (23, 25.5)}, _MAGNITUDE)
     sed: Templates = Field(["late_spiral", "irregular"], description=_SED)
@@ -74,12 +93,35 @@ class SourceLight(LightSettings):
     offset: DrawnNonNegative = as_written(
         {"uniform": (0.03, 0.6)}, "The source's distance from the caustics' centre, in Einstein radii."
     )
+    x: DrawnPosition | None = Field(None, description="Its position in arcseconds from the image's centre.")
+    y: DrawnPosition | None = Field(None, description="With `x`, this takes the place of `offset`.")
+
+    @model_validator(mode="after")
+    def _check_position(self) -> Self:
+        check_pair(self, "x", "y", "offset")
+        return self
+
+
+class SecondSource(_LensedLight):
+    """Another galaxy, behind the first."""
+
+    z: Redshift = as_written({"uniform": (2, 4)}, "Its redshift. A draw in front of the first is rejected.")
+    share: float = Field(1, ge=0, le=1, description="The share of the candidates that have one.")
+    first_theta_e: DrawnOffset = as_written(
+        0,
+        "The Einstein radius for it of the first source, which is then an isothermal sphere, in arcseconds.",
+    )
+
+
+class SourceLight(_LensedLight):
+    """The lensed galaxy, whose shape comes from the recipe's `galaxies`."""
+
     pixels: int = Field(
         128, ge=8, le=2048, description="Side of the stored `source`, whose pixel is the supersampled one."
     )
 
 
-class LensLight(LightSettings):
+class LensLight(Components, LightSettings):
     """A Sérsic galaxy that follows the mass."""
 
     magnitude: Magnitude = as_written({"uniform": (19, 21)}, _MAGNITUDE)
@@ -98,6 +140,27 @@ class LensLight(LightSettings):
     )
     centre_offset: DrawnOffset = as_written(
         {"uniform": (0, 0.03)}, "Distance from the mass's centre to the light's, in arcseconds."
+    )
+    profile: Annotated[PluginSettings, BeforeValidator(spelt_out)] | None = Field(
+        None, description="A light of your own in place of the Sérsic profile: {kind: module:Class}."
+    )
+
+
+AnalyticSet: Any = reduce(or_, analytic_kinds())
+if TYPE_CHECKING:
+    AnalyticMass = MassSettings
+else:
+    AnalyticMass = Annotated[AnalyticSet, Field(discriminator="kind"), BeforeValidator(spelt_out)]
+
+
+class FurtherMass(Settings):
+    """A dark mass beside the main one, in any plane."""
+
+    mass: AnalyticMass = Field(description="Any analytic kind of `kappa`, with its keys.")
+    x: DrawnPosition = as_written(0, "Its position in arcseconds from the main mass's centre.")
+    y: DrawnPosition = as_written(0, "The same along y.")
+    z: Redshift | None = Field(
+        None, description="Its redshift; the lens's if unset. A draw behind the source is rejected."
     )
 
 
@@ -168,15 +231,34 @@ class Survey(Settings):
     z_lens: Redshift = as_written(0.5, "Redshift of the lens.")
     z_source: Redshift = as_written(1.5, "Redshift of the source. A draw in front of the lens is rejected.")
     lens_offset: DrawnOffset = as_written(0, "The lens's distance from the image's centre, in arcseconds.")
+    lens_x: DrawnPosition | None = Field(None, description="Its position in arcseconds from that centre.")
+    lens_y: DrawnPosition | None = Field(
+        None, description="With `lens_x`, this takes the place of `lens_offset`."
+    )
     shear: Annotated[Drawn, AfterValidator(within(0, 0.9))] = as_written(
         {"uniform": (0, 0.08)}, "Strength of the external shear, whose direction is random."
+    )
+    shear_1: Component | None = Field(None, description="The shear's first component, lenstronomy's gamma1.")
+    shear_2: Component | None = Field(None, description="With `shear_1`, this takes the place of `shear`.")
+    external_convergence: Annotated[Drawn, AfterValidator(within(-0.9, 0.9))] | None = Field(
+        None, description="That of a sheet of mass in the lens's plane."
+    )
+    masses: dict[ColumnName, FurtherMass] = Field(
+        {}, description="Further masses, each under the name that starts its columns of the truth."
     )
     population: Population | None = Field(
         None, description="Draw redshifts, masses and lights as the sky has them; {} for the defaults."
     )
     environment: Environment | None = Field(None, description="Companions and groups; {} for the defaults.")
     subhalos: Subhalos | None = Field(None, description="Dark substructure; {} for the defaults.")
+    line_of_sight: LineOfSight | None = Field(
+        None, description="Dark halos in front of the lens and behind it; {} for the defaults."
+    )
     source: SourceLight = as_written({}, "The lensed galaxy.")
+    second_source: SecondSource | None = Field(None, description="A galaxy behind it; {} for the defaults.")
+    point_source: PointSources | None = Field(
+        None, description="A quasar or a supernova in the lensed galaxy; {} for the defaults."
+    )
     lens_light: LensLight | None = as_written({}, "The lens galaxy; null for none.")
     field_galaxies: FieldGalaxies | None = Field(None, description="Unrelated galaxies; {} for the defaults.")
     field: SkyField | None = Field(
@@ -284,7 +366,18 @@ class Survey(Settings):
         names = self.band_names
         if len(set(names)) < len(names):
             raise ValueError(f"bands: {max(names, key=names.count)!r} is listed twice")
-        coloured = [name for light in (self.source, self.lens_light) if light for name in light.colours]
+        check_pair(self, "lens_x", "lens_y", "lens_offset")
+        check_pair(self, "shear_1", "shear_2", "shear")
+        for name in (name for name in self.masses if f"{name}_".startswith(_TAKEN)):
+            raise ValueError(f"masses: other columns of the truth start with {name}; choose another name")
+        if (
+            self.second_source
+            and self.second_source.z.bounds[1] <= self.z_source.bounds[0]
+            and not self.population
+        ):
+            raise ValueError("second_source.z must be above z_source")
+        lights = (self.source, self.lens_light, self.second_source, self.point_source)
+        coloured = [name for light in lights if light for name in light.colours]
         coloured += (self.stretch and self.stretch.bands) or ()
         for name in {self.reference_band or names[0], *coloured} - set(names):
             raise ValueError(f"there is no band {name!r}; {suggestion(name, names)}")
@@ -310,30 +403,12 @@ class Survey(Settings):
         if self.population:
             refuse_changed(self, "population", "", "z_lens", "z_source")
             drawn = ("magnitude", "magnitude_redshift", "sed", "half_light_radius", "radius_unit")
-            refuse_changed(self.source, "population", "source.", *drawn, "offset")
+            refuse_changed(self.source, "population", "source.", *drawn, "offset", "x")
             if self.environment:
                 refuse_changed(self.environment, "population", "environment.", "groups")
             if self.lens_light:
                 refuse_changed(self.lens_light, "population", "lens_light.", *drawn)
         return self
-
-
-def is_changed(section: Settings, key: str) -> bool:
-    """Whether a section has a key, and that is not at its default."""
-    declared = type(section).model_fields.get(key)
-    return bool(declared) and getattr(section, key) != _default(type(section), key)
-
-
-@cache
-def _default(section: type[Settings], key: str) -> Any:
-    declared = section.model_fields[key]
-    return TypeAdapter(declared.rebuild_annotation()).validate_python(declared.default)
-
-
-def refuse_changed(section: Settings, owner: str, prefix: str, *keys: str) -> None:
-    """Raises if a key, which the section `owner` leaves without effect, is not at its default."""
-    for key in (key for key in keys if is_changed(section, key)):
-        raise ValueError(f"{prefix}{key} has no effect, since {owner} draws it; remove one of them")
 
 
 _LIMITS = (

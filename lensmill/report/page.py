@@ -21,6 +21,7 @@ from lensmill.report.parents import ROLES, ParentUsage, parent_usage, shared_par
 from lensmill.report.summary import MIXED, SplitFiles, Summary, parts_at, spread, summarise
 from lensmill.runs.examples import ExampleProducer
 from lensmill.runs.regenerate import pools_of, recipe_of, why_not_drawn
+from lensmill.simulation.lensing import Lensing
 from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.pools import pools_are_ready
 from lensmill.simulation.selection import IDEALISED_REASONS, SURVEY_REASONS
@@ -160,7 +161,7 @@ def _cards(part: SplitFiles, examples: Sequence[Example], recipe: Recipe | None)
                 renderer = SurveyRenderer(recipe.for_split(part.manifest.split), part.manifest.split)
                 scenes = (simulator.scene(int(each["example id"])) for each in examples)
                 deflections = [
-                    renderer.deflect(scene).alpha[:, renderer.grid.inner, renderer.grid.inner]
+                    Lensing(scene, renderer.grid).alpha[:, renderer.grid.inner, renderer.grid.inner]
                     for scene in scenes
                 ]
         except LensmillError:

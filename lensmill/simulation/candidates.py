@@ -1,10 +1,12 @@
 """Making an example: draw, render and observe a candidate, with cheap cuts between the steps."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -21,6 +23,7 @@ from lensmill.simulation.camera import Exposure
 from lensmill.simulation.detector import varied
 from lensmill.simulation.idealised_renderer import IdealisedRenderer
 from lensmill.simulation.labels import Labels
+from lensmill.simulation.lensing import Lensing
 from lensmill.simulation.parents import sets_of
 from lensmill.simulation.pools import ParentSampler, ParentStore
 from lensmill.simulation.populations import IdealisedPopulation
@@ -170,30 +173,33 @@ class SurveyCandidates(Candidates):
         ):
             return reason
         with _naming_parents(scene):
-            smooth = renderer.deflect(scene)
+            masses, smooth = scene.masses, Lensing(scene, renderer.grid)
         radius, caustics = population.caustics(scene, smooth.einstein_radius, smooth.caustics)
-        scene = population.add_source(scene, caustics, radius, streams)
-        source = cast(Light, scene.sources[0])
-        if isinstance(source, Stamp) and not source.cleaned.reach:
+        if not (scene := population.add_sources(scene, caustics, radius, streams)):
+            return "z_source"
+        sources = cast(Sequence[Light], scene.sources)
+        if any(isinstance(each, Stamp) and not each.cleaned.reach for each in sources):
             return "blank_stamp"
-        scene = population.add_subhalos(scene, streams)
-        deflection = renderer.deflect(scene, smooth)
+        scene = population.add_dark_halos(scene, streams)
+        lensing = Lensing(scene, renderer.grid, smooth) if scene.masses is not masses else smooth
         measured: Truth = {}
-        if cuts.min_images or cuts.max_images is not None:
-            measured["images"] = renderer.count_images(scene, deflection)
-            if reason := cuts.failed_by(measured):
-                return reason
+        if cuts.max_images is not None:
+            measured["images"] = lensing.count_images(sources[0])
+        elif cuts.min_images and lensing.count_images(sources[0], cuts.min_images) < cuts.min_images:
+            return "min_images"
+        if reason := cuts.failed_by(measured):
+            return reason
 
-        if not renderer.fits(source):
+        if not all(map(renderer.fits, sources)):
             return "source_too_large"
-        arcs = renderer.trace(scene, deflection)
-        measured["magnification"] = arcs[0].magnification
+        arcs = renderer.trace(scene, lensing)
+        measured |= renderer.of_the_arcs(scene, lensing, arcs)
         if reason := cuts.failed_by(measured):
             return reason
 
         if not (exposure := self._exposure(scene, streams)):
             return "background_not_finite"
-        measured["resolved"] = renderer.is_resolved(scene, deflection, arcs[0], exposure)
+        measured["resolved"] = renderer.is_resolved(scene, lensing, arcs[0], exposure)
         if reason := cuts.failed_by(measured):
             return reason
         arc_light = renderer.arc_light(arcs, exposure)
@@ -214,8 +220,8 @@ class SurveyCandidates(Candidates):
         if label != "lens":
             scene = scene.without_sources()
         elif "images" not in measured:
-            measured["images"] = renderer.count_images(scene, deflection)
-        rendered = Rendered(deflection, exposure, light, arc_light, measured)
+            measured["images"] = lensing.count_images(sources[0])
+        rendered = Rendered(lensing, exposure, light, arc_light, measured)
         return scene, *renderer.record(scene, rendered, streams["noise"])
 
     def _other_object(self, scene: Scene, streams: Streams) -> Accepted | str:
@@ -227,7 +233,7 @@ class SurveyCandidates(Candidates):
         light = renderer.foreground(scene, exposure)
         if not renderer.camera.is_countable(light, exposure):
             return selection.NOT_FINITE
-        rendered = Rendered(renderer.deflect(scene), exposure, light, None, {})
+        rendered = Rendered(Lensing(scene, renderer.grid), exposure, light, None, {})
         return scene, *renderer.record(scene, rendered, streams["noise"])
 
     def _exposure(self, scene: Scene, streams: Streams) -> Exposure | None:
@@ -241,7 +247,9 @@ class SurveyCandidates(Candidates):
 def _noting(shared: Shared, scene: Scene, record: Record, truth: Truth) -> Accepted:
     """Adds the named numbers, the tables' rows and the functions' results to the notes and the truth."""
     for name, value in shared.named.items():
-        if (other := truth.get(name)) is not None and not np.array_equal(other, value):
+        if (other := truth.get(name)) is not None and not (
+            isinstance(other, Real) and math.isclose(other, value, abs_tol=1e-12)
+        ):
             raise SettingsError(
                 f"name: the truth has another column that is called {name!r}; choose a new one"
             )
@@ -255,5 +263,6 @@ def _naming_parents(scene: Scene) -> Iterator[None]:
     try:
         yield
     except (InputError, SettingsError) as error:
-        row = scene.truth()
-        raise type(error)(f"kappa[{row['kappa_set']}], parent {row.get('kappa_id')}: {error}") from None
+        parent = getattr(getattr(scene.masses[0], "map", None), "kappa_id", None)
+        place = f"kappa[{scene.notes['kappa_set']}]{'' if parent is None else f', parent {parent}'}"
+        raise type(error)(f"{place}: {error}") from None

@@ -10,12 +10,16 @@ from numpy.random import Generator
 
 from lensmill.physics.abundances import typical_stars
 from lensmill.physics.cosmology import Plane
+from lensmill.physics.custom_light import CustomLight
 from lensmill.physics.lights import Light, Ring, Sersic, Spiral
+from lensmill.physics.masses.nfw_stars import NfwStars
 from lensmill.physics.photometry import TYPES, Photometry, Template
+from lensmill.physics.plugged import PluginSettings
 from lensmill.physics.spectra import Stars
 from lensmill.recipe.survey import FOREGROUNDS, FieldGalaxies, LightSettings, Survey
 from lensmill.records.slots import Truth
 from lensmill.seeds import below, choose, draw_direction
+from lensmill.settings import is_changed
 from lensmill.simulation.environments import companion_lights
 from lensmill.simulation.galaxy_types import Galaxies, Magnitudes, dimmed
 from lensmill.simulation.scene import Scene
@@ -108,8 +112,12 @@ class Foreground:
         if survey.lens_light:
             own = streams["lens_light"]
             galaxy = self.lens_galaxy(scene, own, notes)
+            profile = survey.lens_light.profile
             if kind in ("spiral", "ring"):
-                yield from self._with_young_stars(galaxy, kind, einstein_radius, scene.z_lens, rng, notes)
+                galaxy, disk = self._with_young_stars(galaxy, kind, einstein_radius, scene.z_lens, rng, notes)
+                yield from (_with_profile(galaxy, profile, own) if profile else galaxy, disk)
+            elif profile:
+                yield _with_profile(galaxy, profile, own)
             elif survey.environment or survey.spectra:
                 notes["envelope_share"] = share = (
                     survey.environment.envelope.draw(own) if survey.environment else 0
@@ -152,13 +160,19 @@ class Foreground:
             magnitudes = self.coloured("lens", light, magnitude, stars, planes.lens.z, rng, notes)
         else:
             magnitudes, radius = self.draw_light("lens", light, planes.lens, rng, notes)
+        if isinstance(main := scene.masses[0], NfwStars) and not is_changed(light, "half_light_radius"):
+            radius = main.stellar_radius
         centre = mass.centre + light.centre_offset.draw(rng) * draw_direction(rng)
+        axis_ratio, angle = light.components(rng) or (
+            min(max(mass.axis_ratio + light.axis_ratio_offset.draw(rng), 0.2), 1),
+            (mass.angle + light.angle_offset.draw(rng)) % 180,
+        )
         return Sersic(
             role="lens",
             x=centre.real,
             y=centre.imag,
-            axis_ratio=min(max(mass.axis_ratio + light.axis_ratio_offset.draw(rng), 0.2), 1),
-            angle=(mass.angle + light.angle_offset.draw(rng)) % 180,
+            axis_ratio=axis_ratio,
+            angle=angle,
             index=light.sersic_index.draw(rng),
             radius=radius,
             magnitudes=magnitudes,
@@ -214,6 +228,11 @@ class Foreground:
                 truncation=7 * index,
                 magnitudes=self._magnitudes(magnitude, self._spectrum(template, z, rng), z),
             )
+
+
+def _with_profile(galaxy: Sersic, profile: PluginSettings, rng: Generator) -> Light:
+    names = ("role", "x", "y", "radius", "axis_ratio", "angle", "magnitudes")
+    return profile.made(CustomLight, rng, **{name: getattr(galaxy, name) for name in names})
 
 
 def _neighbours(

@@ -9,14 +9,13 @@ from numpy.random import Generator
 from lensmill.inputs.images.settings import Hosts
 from lensmill.physics import scaling
 from lensmill.physics.cosmology import Planes
-from lensmill.physics.masses import Mass, MassSettings
-from lensmill.physics.masses.convergence_map import ConvergenceMap
+from lensmill.physics.masses import Mass
 from lensmill.recipe.schema import FOLLOWED_BY
-from lensmill.recipe.survey import Survey, is_changed
+from lensmill.recipe.survey import Survey
 from lensmill.records.hosts import Host
 from lensmill.records.slots import Truth
 from lensmill.seeds import below, draw_direction, normal
-from lensmill.settings import Settings
+from lensmill.settings import Settings, is_changed
 from lensmill.simulation.galaxy_types import Galaxies
 from lensmill.simulation.pools import ParentSampler
 from lensmill.simulation.scene import PosedHost
@@ -47,7 +46,7 @@ class HostLenses:
                 quantity
                 for quantity in self._settings.follow
                 if not any(
-                    is_changed(survey if key == "lens_offset" else each, key) for key in FOLLOWED_BY[quantity]
+                    is_changed(survey if quantity == "centre" else each, key) for key in FOLLOWED_BY[quantity]
                 )
             }
             for each in sets
@@ -78,13 +77,12 @@ class HostLenses:
             "angle": (light.angle + hosts.angle_offset.draw(rng)) % 180,
         }
         changes: dict[str, float] = {
-            name: shape[name] for name in followed & shape.keys() if isinstance(settings, MassSettings)
+            name: shape[name] for name in followed & shape.keys() if hasattr(mass, name)
         }
-        own: Any = mass
         if "einstein_radius" in followed and getattr(settings, "augment", True):
             notes["velocity_dispersion"] = dispersion = self._dispersion(posed.host, planes, rng)
-            name = "effective_einstein_radius" if isinstance(mass, ConvergenceMap) else "theta_e"
-            changes[name] = planes.isothermal_radius(dispersion)
+            mass = mass.with_radius(planes.isothermal_radius(dispersion))
+        own: Any = mass
         if "centre" in followed:
             shift = centre - mass.shape(planes).centre
             changes |= {"x": own.x + shift.real, "y": own.y + shift.imag}

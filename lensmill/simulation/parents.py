@@ -182,7 +182,7 @@ def sets_of(recipe: Recipe, split: str) -> list[ParentSet]:
     """Those that a split draws from. Each is assigned to all the splits, so that no parent leaks."""
     own = recipe.for_split(split)
     listed = ((role, *entry) for role in ("galaxies", "kappa") for entry in enumerate(getattr(own, role)))
-    drawn_afresh = MassSettings | recipes.SersicSet
+    drawn_afresh = MassSettings | recipes.AnalyticSource
     places = [(role, n) for role, n, each in listed if not isinstance(each, drawn_afresh)]
     places += [("hosts", n) for n in range(len(own.survey.host_sets) if isinstance(own, SurveyRecipe) else 0)]
     if split not in recipe.per_split:

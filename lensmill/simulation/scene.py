@@ -12,6 +12,7 @@ from lensmill.physics.cosmology import (
     DEFAULT_COSMOLOGY,
     NAMED_COSMOLOGIES,
     Cosmology,
+    Plane,
     Planes,
     checked_cosmology,
 )
@@ -30,19 +31,17 @@ OF_THE_ARCS = (
     "magnification",
     "flux_magnification",
     "signal_to_noise",
-    "images",
+    "image",
+    "point_source_",
+    "second_source_",
+    "time_delay_",
     "resolved",
     "contrast",
 )
 """The starts of the truth's columns that say nothing of a negative."""
+_COUNTS = {"subhalo_x": "subhalos", "los_x": "los_halos"}
 _LENS_COLUMNS = {"radius": "lens_radius"} | {
     name: f"light_{name}" for name in ("x", "y", "axis_ratio", "angle")
-}
-_LENSTRONOMY_ARGUMENTS = {
-    "lens": "kwargs_lens",
-    "source_light": "kwargs_source_mag",
-    "lens_light": "kwargs_lens_light_mag",
-    "point_source": "kwargs_ps_mag",
 }
 
 
@@ -145,7 +144,7 @@ class Scene:
     z_lens: float
     z_source: float
     masses: Sequence[Mass]
-    """The main mass first; then, in a survey, the shear, any halo and companions, and the subhalos."""
+    """The main mass first; then, in a survey, the shear, any halo and companions, and the dark halos."""
     sources: Sequence[Light | FramedStamp] = ()
     """The lights behind the lens. A survey's negative has none."""
     lights: Sequence[Light] = ()
@@ -174,10 +173,33 @@ class Scene:
             )
         return Planes.at(self.z_lens, self.z_source, self.cosmology)
 
+    def plane_of(self, source: Light) -> Plane:
+        """That in which a source lies."""
+        return self.planes.source if source.z is None else self._plane_at(source.z)
+
+    def planes_of(self, mass: Mass) -> Planes:
+        """Its own, and that of the source for which its Einstein radius or its convergence holds.
+
+        That source lies at `z_source` if the mass is in front of that. Otherwise it is the farthest one.
+        """
+        if mass.z is None:
+            return self.planes
+        if mass.z < self.z_source:
+            return Planes(self._plane_at(mass.z), self.planes.source)
+        farthest = max((each.z or self.z_source for each in self._shining_sources), default=self.z_source)
+        if mass.z >= farthest:
+            raise SettingsError(f"a {type(mass).__name__} at z = {mass.z:g} lies behind every source")
+        return Planes(self._plane_at(mass.z), self._plane_at(farthest))
+
+    def _plane_at(self, z: float) -> Plane:
+        if not 0 < z < math.inf:
+            raise SettingsError(f"a redshift must be a finite number above 0, not {z}")
+        return Plane.at(z, self.cosmology)
+
     def truth(self) -> Truth:
         """The scene as a row of `truth.parquet`, without the columns that only rendering can measure."""
         row: Truth = {"example_id": self.index, "attempts": self.attempt + 1, "z_lens": self.z_lens}
-        row |= _joined(mass.truth(self.planes) for mass in self.masses) | self.conditions.truth()
+        row |= _joined(map(self._mass_columns, self.masses)) | self.conditions.truth()
         if self.sources:
             row["z_source"] = self.z_source
         if isinstance(self.conditions, SurveyConditions):
@@ -187,8 +209,9 @@ class Scene:
                 row |= self._listed(role)
             if not self.masses and not self.sources:
                 row["z_lens"] = None
-            if "subhalo_x" in row or "subhalo_x" in self.notes:
-                row["subhalos"] = len(row.get("subhalo_x", ()))
+            if self.masses:
+                row |= _components("", self.masses[0].shape(self.planes_of(self.masses[0])))
+            row |= {count: len(row[name]) for name, count in _COUNTS.items() if name in row}
         else:
             row |= _joined(source.truth() for source in self.sources)
         return self._notes_beside(row) | row
@@ -206,7 +229,8 @@ class Scene:
         """The same scene as a negative. The columns that described its arcs become null."""
         names = ("z_source", *self.notes, *self._source_columns())
         nulls = dict.fromkeys(name for name in names if name.startswith(OF_THE_ARCS))
-        return replace(self, sources=(), notes={**self.notes, **nulls})
+        masses = tuple(mass for mass in self.masses if (mass.z or 0) < self.z_source)
+        return replace(self, masses=masses, sources=(), notes={**self.notes, **nulls})
 
     def to_lenstronomy(self, band: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
         """A survey's scene in one band, by default the reference band, as lenstronomy's two dictionaries.
@@ -215,45 +239,41 @@ class Scene:
         `kwargs_source_mag` and `kwargs_lens_light_mag` for its `magnitude2amplitude`. Stars become its
         point sources, without their halos, and then there is `kwargs_ps_mag` too.
         """
-        if not isinstance(self.conditions, SurveyConditions):
-            raise SettingsError("only a survey's scene has the magnitudes and sizes that lenstronomy needs")
-        lit = (band for light in (*self._shining_sources, *self.lights) for band in light.magnitudes)
-        band = band or self.reference_band or next(lit, "")
-        parts = {"lens": [model for mass in self.masses for model in mass.lenstronomy(self.planes)]}
-        if missing := [
-            each for each in (*self._shining_sources, *self.lights) if band not in each.magnitudes
-        ]:
-            raise SettingsError(f"band: there is no {band!r}, only {', '.join(missing[0].magnitudes)}")
-        if any(isinstance(source, Star) for source in self.sources):
-            raise SettingsError("a lensed Star has no model in lenstronomy; give the source a radius")
-        galaxies = [light for light in self.lights if not isinstance(light, Star)]
-        for role, lights in (("source_light", self._shining_sources), ("lens_light", galaxies)):
-            models = ((*light.lenstronomy(), light.magnitudes[band]) for light in lights)
-            parts[role] = [(name, {**values, "magnitude": magnitude}) for name, values, magnitude in models]
-        for star in (light for light in self.lights if isinstance(light, Star)):
-            name, values = star.lenstronomy()
-            parts.setdefault("point_source", []).append(
-                (name, {**values, "magnitude": [star.magnitudes[band]]})
-            )
-        lists = {f"{role}_model_list": [name for name, _ in models] for role, models in parts.items()}
-        return lists, {
-            _LENSTRONOMY_ARGUMENTS[role]: [each for _, each in models] for role, models in parts.items()
-        }
+        from lensmill.simulation.to_lenstronomy import converted
+
+        return converted(self, band)
 
     @property
     def _shining_sources(self) -> Sequence[Light]:
         return cast(Sequence[Light], self.sources)
 
+    def _mass_columns(self, mass: Mass) -> Truth:
+        row = mass.truth(self.planes_of(mass))
+        if not mass.name:
+            return row
+        row["z"] = mass.z or self.z_lens
+        return {f"{mass.name}_{name.removeprefix('mass_')}": value for name, value in row.items()}
+
     def _source_columns(self) -> Truth:
-        """The first source's parameters, and the brightness of all."""
-        if not (sources := self._shining_sources):
-            return {}
-        row = {
-            n if n.startswith("galaxy_") else f"source_{n}": value for n, value in sources[0].truth().items()
-        }
-        if "source_radius" in row:
-            row["source_radius_kpc"] = row["source_radius"] * self.planes.source.kpc_per_arcsec
-        return row | _total_magnitudes("source", sources)
+        """Of each kind of source: the first one's parameters, and the brightness of all."""
+        kinds: dict[str, list[Light]] = {}
+        for each in self._shining_sources:
+            kinds.setdefault(source_kind(each), []).append(each)
+        if self.sources:
+            kinds.setdefault("source", [self._shining_sources[0]])
+        row: Truth = {}
+        for kind, sources in kinds.items():
+            own, plane = sources[0].truth(), self.plane_of(sources[0])
+            if "radius" in own:
+                own["radius_kpc"] = own["radius"] * plane.kpc_per_arcsec
+            if "axis_ratio" in own:
+                own |= _components("", Ellipse(0, own["axis_ratio"], own["angle"]))
+            row |= {
+                f"{kind}_{name}".replace("source_galaxy_", "galaxy_", kind == "source"): each
+                for name, each in own.items()
+            }
+            row |= _total_magnitudes(kind, sources) | ({} if sources[0].z is None else {f"{kind}_z": plane.z})
+        return row
 
     def _lens_columns(self) -> Truth:
         """Of several parts, the first Sérsic profile is the bulge, and the whole galaxy's size is a note."""
@@ -263,6 +283,8 @@ class Scene:
         row = {
             names.get(name, name): value for name, value in _joined(part.truth() for part in parts).items()
         }
+        if "light_axis_ratio" in row:
+            row |= _components("light_", Ellipse(0, row["light_axis_ratio"], row["light_angle"]))
         if radius := row.get("lens_radius", self.notes.get("lens_radius")):
             row["lens_radius_kpc"] = radius * self.planes.lens.kpc_per_arcsec
         return row | _total_magnitudes("lens", parts)
@@ -273,6 +295,16 @@ class Scene:
         rows = [light.truth() | {"magnitude": light.magnitudes.get(self.reference_band)} for light in lights]
         names = dict.fromkeys(name for row in rows for name in row)
         return {f"{role}_{name}": [row.get(name) for row in rows] for name in names}
+
+
+def source_kind(source: Light) -> str:
+    """The start of a source's columns of the truth."""
+    return "point_source" if isinstance(source, Star) else "source" if source.z is None else "second_source"
+
+
+def _components(start: str, shape: Ellipse) -> Truth:
+    ellipticity = shape.ellipticity
+    return {f"{start}e1": ellipticity.real, f"{start}e2": ellipticity.imag}
 
 
 def _joined(rows: Iterable[Truth]) -> Truth:

@@ -34,6 +34,8 @@ _RED_SHARES = {
 """How often a class takes its redshift from the counts of red galaxies, which are the massive ones."""
 _GROUP_RADIUS = 40
 """In kpc."""
+_PAIR_SEPARATIONS = (0.5, 3.5)
+"""In arcseconds."""
 _UNSEEN = 99.0
 
 
@@ -85,6 +87,11 @@ class SkyObjects:
         notes.update({"class": kind, "central_drawn_magnitude": magnitude})
         if kind == "star":
             return [galaxies.star(magnitude, place, "central", rng)]
+        if kind == "star_pair":
+            apart, fainter = uniform(*_PAIR_SEPARATIONS, rng) * draw_direction(rng), uniform(0, 2, rng)
+            middle = uniform(0.5, 0.8, rng)  # The brighter image of a double lies further from its lens.
+            pair = ((magnitude, place + middle * apart), (magnitude + fainter, place + (middle - 1) * apart))
+            return [galaxies.star(*each, "central", rng) for each in pair]
         if kind == "ghost":
             return [self._ghost(magnitude, place, rng)]
         if kind == "quasar":

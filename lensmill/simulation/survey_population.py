@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -13,18 +13,19 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from lensmill import seeds
+from lensmill.distributions import Distribution
 from lensmill.physics.abundances import LensCounts, Pair, lens_counts
-from lensmill.physics.cosmology import Planes
-from lensmill.physics.framing import draw_shift
+from lensmill.physics.cosmology import Plane, Planes
+from lensmill.physics.custom_light import CustomLight
 from lensmill.physics.lights import Clumpy, Light, Sersic, Stamp
 from lensmill.physics.masses import Mass, MassSettings
 from lensmill.physics.masses.convergence_map import ConvergenceMap
 from lensmill.physics.masses.power_law import PowerLaw
 from lensmill.physics.masses.shear import Shear
-from lensmill.physics.masses.subhalo import SUBHALO_COLUMNS, draw_subhalos
+from lensmill.physics.masses.sheet import Sheet
 from lensmill.physics.photometry import Photometry
-from lensmill.physics.stamps import band_fluxes
-from lensmill.recipe.schema import SersicSet, SurveyRecipe
+from lensmill.physics.substructure import DarkMatter, draw_line_of_sight, draw_subhalos
+from lensmill.recipe.schema import CustomSourceSet, SersicSet, SurveyRecipe
 from lensmill.recipe.survey import LABEL_BLOCK
 from lensmill.records.slots import Truth
 from lensmill.seeds import below, draw_direction
@@ -35,7 +36,8 @@ from lensmill.simulation.hosts import HostLenses
 from lensmill.simulation.pools import ParentSampler
 from lensmill.simulation.populations import Population
 from lensmill.simulation.scene import Scene, SurveyConditions
-from lensmill.simulation.sky_objects import SkyObjects, SourceShape, placed
+from lensmill.simulation.sky_objects import SkyObjects, SourceShape
+from lensmill.simulation.sources import Sources
 from lensmill.simulation.streams import Streams
 
 Label = Literal["lens", "matched", "sky"] | int
@@ -60,6 +62,7 @@ class SurveyPopulation(Population):
         self._galaxies = Galaxies(survey, recipe.cosmology)
         self._sky = SkyObjects(survey, self._galaxies, recipe.cosmology)
         self._foreground = Foreground(survey, self._photometry, self._galaxies, self._sky)
+        self._sources = Sources(recipe, self._galaxies, self._foreground, lambda: self._lens_counts)
         self._hosts = HostLenses(survey, recipe.kappa, samplers, self._galaxies) if survey.hosts else None
 
     def label(self, index: int) -> Label:
@@ -88,8 +91,8 @@ class SurveyPopulation(Population):
         if z_source <= z_lens:
             return None
         planes, rng = Planes.at(z_lens, z_source, self._recipe.cosmology), streams["mass"]
-        centre = survey.lens_offset.draw(rng) * draw_direction(rng)
-        shear = survey.shear.draw(rng) * draw_direction(rng)
+        centre = drawn_vector(survey.lens_x, survey.lens_y, survey.lens_offset, rng)
+        shear = drawn_vector(survey.shear_1, survey.shear_2, survey.shear, rng)
         notes["kappa_set"], settings = self._choose("kappa", rng)
         if isinstance(settings, MassSettings):
             mass: Mass = settings.draw(centre, planes, rng, notes)
@@ -97,22 +100,41 @@ class SurveyPopulation(Population):
             drawn = self._map(notes["kappa_set"], settings, streams, rng, "effective_einstein_radius")
             mass = replace(drawn, x=centre.real, y=centre.imag, as_stored=self._maps_as_stored)
         if pair:
-            mass, notes["velocity_dispersion"] = _with_radius(mass, pair.theta_e), pair.dispersion
+            mass, notes["velocity_dispersion"] = mass.with_radius(pair.theta_e), pair.dispersion
         if host and self._hosts:
             mass = self._hosts.following(mass, settings, host, planes, streams, notes)
         others: list[PowerLaw] = []
         if survey.environment:
             mass, others = self._surrounded(mass, pair, planes, streams["environment"], notes)
         peak = mass.shape(planes).centre
-        masses = (mass, Shear(gamma_1=shear.real, gamma_2=shear.imag, x=peak.real, y=peak.imag), *others)
+        masses = [mass, Shear(gamma_1=shear.real, gamma_2=shear.imag, x=peak.real, y=peak.imag), *others]
+        if survey.external_convergence:
+            masses.append(Sheet(kappa=survey.external_convergence.draw(rng), x=peak.real, y=peak.imag))
+        if survey.masses:
+            if not (further := self._further_masses(peak, planes, streams["further_masses"], notes)):
+                return None
+            masses += further
         return self._scene(
             streams,
             z_lens=z_lens,
             z_source=z_source,
-            masses=masses,
+            masses=tuple(masses),
             conditions=SurveyConditions(host=host),
             notes=notes,
         )
+
+    def _further_masses(self, centre: complex, planes: Planes, rng: Generator, notes: Truth) -> list[Mass]:
+        """None at all if one of them would lie behind the source."""
+        masses = []
+        for name, each in self._survey.masses.items():
+            z, own = each.z.draw(rng) if each.z else None, dict[str, Any]()
+            if z and z >= planes.source.z:
+                return []
+            place = centre + complex(each.x.draw(rng), each.y.draw(rng))
+            its_planes = planes._replace(lens=Plane.at(z, planes.lens.cosmology)) if z else planes
+            masses.append(replace(each.mass.draw(place, its_planes, rng, own), z=z, name=name))
+            notes.update({f"{name}_{key}": value for key, value in own.items()})
+        return masses
 
     def lens_magnitude(self, scene: Scene, streams: Streams) -> float:
         """In the reference band: of the galaxy that `add_foreground` will give the lens, or of its host."""
@@ -129,53 +151,37 @@ class SurveyPopulation(Population):
         radius = drawn or scene.masses[0].truth(scene.planes).get("theta_e") or _LEAST_RADIUS
         return radius, caustics_of(scene.masses, radius, scene.planes)
 
-    def add_source(self, scene: Scene, caustics: complex, einstein_radius: float, streams: Streams) -> Scene:
-        """Puts a galaxy behind the lens, at a drawn offset from the centre of its `caustics`."""
-        survey, rng, notes = self._survey, streams["source"], dict(scene.notes)
-        notes["source_offset"] = offset = self._draw_offset(rng, notes)
-        position = caustics + offset * einstein_radius * draw_direction(rng)
-        if survey.population:
-            galaxy = self._lens_counts.source(scene.z_source, rng)
-            stars, radius = self._galaxies.described(galaxy, rng, is_source=True)
-            magnitudes = self._foreground.coloured(
-                "source", survey.source, galaxy.magnitude, stars, galaxy.z, rng, notes
+    def add_sources(
+        self, scene: Scene, caustics: complex, einstein_radius: float, streams: Streams
+    ) -> Scene | None:
+        """Puts them behind the lens, around the centre of its `caustics`; None if their order is wrong."""
+        sources, first = self._sources, self._shapes(streams.index, streams.attempt)
+        scene = sources.with_galaxy(scene, caustics, einstein_radius, first, streams["source"])
+        if self._survey.point_source:
+            scene = sources.with_point_source(scene, streams["point_source"])
+        if self._survey.second_source:
+            second = self._shapes(streams.index, 1)
+            return sources.with_second_galaxy(
+                scene, caustics, einstein_radius, second, streams["second_source"]
             )
-        else:
-            magnitudes, radius = self._foreground.draw_light(
-                "source", survey.source, scene.planes.source, rng, notes
-            )
-        notes["galaxy_set"], light = self._shapes(streams.index, streams.attempt)(rng)
-        settings: Any = self._recipe.galaxies[notes["galaxy_set"]]
-        if isinstance(light, Stamp) and len(fluxes := band_fluxes(light.galaxy, light.crop)) == len(
-            magnitudes
-        ):
-            magnitudes = self._own_colours(fluxes, magnitudes[scene.reference_band], notes)
-        if isinstance(light, Stamp) and (most := min(settings.crop, settings.max_shift)):
-            notes["galaxy_shift_x"], notes["galaxy_shift_y"] = shift = draw_shift(most, rng)
-            position -= complex(*shift) * radius / (light.cleaned.half_light_radius or 1)
-        return replace(
-            scene, sources=(placed(light, position, radius=radius, magnitudes=magnitudes),), notes=notes
-        )
+        return scene
 
-    def _own_colours(self, fluxes: Sequence[float], magnitude: float, notes: Truth) -> dict[str, float]:
-        """A stamp's colours take the place of a spectrum's. A dark band is 10 magnitudes fainter."""
-        own = [-2.5 * math.log10(max(flux, 1e-4 * max(fluxes), 1e-30)) for flux in fluxes]
-        for name in ("source_sed", "source_type", "source_dust"):
-            notes.pop(name, None)
-        magnitudes = self._galaxies.coloured(
-            magnitude - notes.get(f"source_colour_{self._photometry.reference_band}", 0), own
-        )
-        return {band: each + notes.get(f"source_colour_{band}", 0) for band, each in magnitudes.items()}
-
-    def add_subhalos(self, scene: Scene, streams: Streams) -> Scene:
-        """Scatters subhalos around the main mass, if the recipe has them."""
-        if not (settings := self._survey.subhalos):
+    def add_dark_halos(self, scene: Scene, streams: Streams) -> Scene:
+        """Subhalos around the main mass, and halos along the line of sight, if the recipe has them."""
+        subhalos, line_of_sight = self._survey.subhalos, self._survey.line_of_sight
+        if not (subhalos or line_of_sight):
             return scene
-        rng, centre = streams["subhalos"], scene.masses[0].shape(scene.planes).centre
-        density = settings.density.draw(rng)
-        subhalos = draw_subhalos(settings, density, centre, scene.planes.lens, rng)
-        notes: Truth = {"subhalo_density": density} | {name: [] for name in SUBHALO_COLUMNS}
-        return replace(scene, masses=(*scene.masses, *subhalos), notes={**scene.notes, **notes})
+        rng, notes, planes = streams["subhalos"], dict(scene.notes), scene.planes
+        matter, centre = (
+            DarkMatter.draw(subhalos, scene.cosmology, rng, notes),
+            scene.masses[0].shape(planes).centre,
+        )
+        halos = [draw_subhalos(subhalos, matter, centre, planes.lens, rng, notes)] if subhalos else []
+        if line_of_sight:
+            halos += draw_line_of_sight(
+                line_of_sight, matter, centre, planes, streams["line_of_sight"], notes
+            )
+        return replace(scene, masses=(*scene.masses, *halos), notes=notes)
 
     def add_foreground(
         self,
@@ -213,7 +219,7 @@ class SurveyPopulation(Population):
         survey, rng, notes = self._survey, streams["object"], dict[str, Any]()
         assert survey.negatives and survey.negatives.sky
         place, shapes = (
-            survey.lens_offset.draw(rng) * draw_direction(rng),
+            drawn_vector(survey.lens_x, survey.lens_y, survey.lens_offset, rng),
             self._shapes(streams.index, streams.attempt),
         )
         central = self._sky.negative(survey.negatives.sky, place, shapes, rng, notes)
@@ -240,15 +246,6 @@ class SurveyPopulation(Population):
         notes["weight"] = counts.density(theta_e) / wanted.density(theta_e) if wanted else 1.0
         return counts.pair(theta_e, rng)
 
-    def _draw_offset(self, rng: Generator, notes: Truth) -> float:
-        if not (population := self._survey.population):
-            return self._survey.source.offset.draw(rng)
-        if not (wanted := population.source_offset):
-            return math.sqrt(rng.random())
-        offset = wanted.draw(rng)
-        notes["weight"] *= 2 * offset / wanted.density(offset)
-        return offset
-
     def _surrounded(
         self, mass: Mass, pair: Pair | None, planes: Planes, rng: Generator, notes: Truth
     ) -> tuple[Mass, list[PowerLaw]]:
@@ -256,13 +253,13 @@ class SurveyPopulation(Population):
         settings = self._survey.environment
         assert settings
         is_map, is_group = isinstance(mass, ConvergenceMap), rng.random() < settings.groups
-        theta_e = getattr(mass, "effective_einstein_radius" if is_map else "theta_e")
+        theta_e: float = getattr(mass, "effective_einstein_radius" if is_map else "theta_e", 0)
         notes["in_group"] = is_group = (pair.is_group if pair else is_group) and bool(theta_e)
         own, others = draw_surroundings(
             settings, theta_e or _LEAST_RADIUS, getattr(mass, "slope", 2), is_group, planes, rng
         )
         if is_group:
-            notes["drawn_einstein_radius"], mass = theta_e, _with_radius(mass, own)
+            notes["drawn_einstein_radius"], mass = theta_e, mass.with_radius(own)
             if "velocity_dispersion" in notes:
                 notes["velocity_dispersion"] *= math.sqrt(own / theta_e)
         centre = mass.shape(planes).centre
@@ -276,6 +273,10 @@ class SurveyPopulation(Population):
             position, settings = self._choose("galaxies", rng)
             if isinstance(settings, SersicSet):
                 return position, _sersic(settings, rng)
+            if isinstance(settings, CustomSourceSet):
+                return position, settings.made(
+                    CustomLight, rng, radius=1, magnitudes={}, angle=360 * rng.random()
+                )
             galaxy, is_posed = self._galaxy(position, index, attempt, rng), getattr(settings, "augment", True)
             angle, mirrored = (360 * rng.random(), rng.random() < 0.5) if is_posed else (0.0, False)
             return position, Stamp(
@@ -299,25 +300,27 @@ def lenses_of(recipe: SurveyRecipe) -> LensCounts:
     )
 
 
+def drawn_vector(
+    x: Distribution | None, y: Distribution | None, size: Distribution, rng: Generator
+) -> complex:
+    """From its components, if they are set; or else of a drawn size, in any direction."""
+    return complex(x.draw(rng), y.draw(rng)) if x and y else size.draw(rng) * draw_direction(rng)
+
+
 def _sersic(settings: SersicSet, rng: Generator) -> Sersic:
     index, ratio, share = (
         each.draw(rng) for each in (settings.sersic_index, settings.axis_ratio, settings.clump_share)
     )
+    ratio, angle = settings.components(rng) or (ratio, settings.angle.draw(rng))
     shape: dict[str, Any] = {
         "index": index,
         "axis_ratio": ratio,
-        "angle": 180 * rng.random(),
+        "angle": angle,
         "radius": 1,
         "magnitudes": {},
     }
     seed, clumps = below(2**53, rng), int(rng.poisson(settings.clumps))
     return Clumpy(clumps=clumps, clump_share=share, seed=seed, **shape) if clumps else Sersic(**shape)
-
-
-def _with_radius(mass: Mass, theta_e: float) -> Mass:
-    return _changed(
-        mass, **{"effective_einstein_radius" if isinstance(mass, ConvergenceMap) else "theta_e": theta_e}
-    )
 
 
 def _changed(mass: Any, **changes: float) -> Mass:

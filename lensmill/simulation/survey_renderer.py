@@ -12,44 +12,42 @@ from numpy.random import Generator
 from lensmill.arrays import Image, read_only
 from lensmill.errors import InputError, SettingsError
 from lensmill.limits import MAX_RAYS
-from lensmill.physics.einstein_radius import effective_radius
 from lensmill.physics.lights import FramedStamp, Light, Stamp
 from lensmill.physics.photometry import PerBand, Photometry
-from lensmill.physics.ray_tracing import count_images, trace, trace_finely
+from lensmill.physics.point_sources import PointSource
+from lensmill.physics.ray_tracing import trace, trace_finely
 from lensmill.physics.stars import Star
 from lensmill.recipe.schema import SurveyRecipe
 from lensmill.records.slots import Truth
 from lensmill.records.survey import NO_PARENT, SurveyImage
 from lensmill.simulation.camera import Camera, Exposure
-from lensmill.simulation.scene import Scene, SurveyConditions
+from lensmill.simulation.lensing import Lensing, TimedImage
+from lensmill.simulation.scene import Scene, SurveyConditions, source_kind
 from lensmill.simulation.stretch import stretched
 
 
-class DeflectionField(NamedTuple):
-    """What the first `masses` of a scene do to light."""
-
-    alpha: Image
-    """Planes x and y, in subpixels."""
-    masses: int
-    einstein_radius: float | None
-    """The effective one, in arcseconds; None if no circle on the grid has a mean convergence of 1."""
-    caustics: complex
-    """Their centre in the source plane, x + iy in arcseconds."""
-    measured: Truth
-
-
 class Arcs(NamedTuple):
-    """One source after lensing, for a flux of 1: a plane of subpixels, or one for each band."""
+    """One galaxy after lensing, for a flux of 1: a plane of subpixels, or one for each band."""
 
     lensed: Image
     rates: PerBand
     magnification: float
 
 
+class Points(NamedTuple):
+    """One point source after lensing."""
+
+    images: list[TimedImage]
+    stars: list[Star]
+    """Each image as it shines."""
+    magnification: float
+    """Of those that are counted, together."""
+
+
 class Rendered(NamedTuple):
     """A scene's light in the image's pixels, before any noise."""
 
-    deflection: DeflectionField
+    lensing: Lensing
     exposure: Exposure
     light: Image
     """All that is not lensed."""
@@ -78,75 +76,83 @@ class SurveyRenderer:
             isinstance(s, FramedStamp) for s in scene.sources
         ):
             raise SettingsError("this scene is an idealised one, so it needs a recipe with `observation`")
-        deflection, exposure = self.deflect(scene), self.camera.exposure(scene.conditions)
-        if not np.isfinite(deflection.alpha).all():
+        lensing, exposure = Lensing(scene, self.grid), self.camera.exposure(scene.conditions)
+        if not np.isfinite(lensing.alpha).all():
             raise SettingsError("the deflection of the scene's masses is not finite")
         if not exposure:
             raise InputError("the scene's background cut-out lacks most of its pixels")
         if not all(map(self.fits, _sources(scene))):
             raise SettingsError(f"a source may span at most {MAX_RAYS:,} subpixels")
-        arcs = self.trace(scene, deflection)
+        arcs = self.trace(scene, lensing)
         arc_light, light = self.arc_light(arcs, exposure), self.foreground(scene, exposure)
         if not self.is_countable(light, arc_light, exposure):
             raise SettingsError("the scene is too bright to observe, or holds a number that is not finite")
         measured: Truth = {}
         if arcs:
-            measured.update(images=self.count_images(scene, deflection), magnification=arcs[0].magnification)
+            measured.update(
+                images=lensing.count_images(_sources(scene)[0]), **self.of_the_arcs(scene, lensing, arcs)
+            )
             measured["signal_to_noise"] = self.signal_to_noise(arc_light, light + arc_light, exposure)
             measured["contrast"] = contrast(arc_light, light, exposure)
-            measured["resolved"] = self.is_resolved(scene, deflection, arcs[0], exposure)
-        return self.record(scene, Rendered(deflection, exposure, light, arc_light, measured), noise)
-
-    def deflect(self, scene: Scene, earlier: DeflectionField | None = None) -> DeflectionField:
-        """The deflection of all the masses. An `earlier` field, of the first of them, is added to."""
-        grid = self.grid
-        if earlier and earlier.masses == len(scene.masses):
-            return earlier
-        alpha = earlier.alpha if earlier else np.zeros((2, grid.side, grid.side), np.float32)
-        measured = earlier.measured if earlier else {}
-        for mass in scene.masses[earlier.masses if earlier else 0 :]:
-            measured = (mass.add_deflection(alpha, grid, scene.planes) or {}) | measured
-        centre = scene.masses[0].shape(scene.planes).centre if scene.masses else 0j
-        subpixels, drift = effective_radius(alpha, grid.place(centre), 1.0)
-        radius = None if math.isnan(subpixels) else subpixels * grid.subpixel
-        return DeflectionField(alpha, len(scene.masses), radius, centre - drift * grid.subpixel, measured)
-
-    def count_images(self, scene: Scene, deflection: DeflectionField) -> int:
-        """How many images the first source's centre has."""
-        grid = self.grid
-        return count_images(
-            grid.place(_sources(scene)[0].centre), deflection.alpha, grid.inner.start, grid.inner.stop
-        )
+            measured["resolved"] = self.is_resolved(scene, lensing, arcs[0], exposure)
+        return self.record(scene, Rendered(lensing, exposure, light, arc_light, measured), noise)
 
     def fits(self, source: Light) -> bool:
         """Whether a source is small enough to draw."""
         return 2 * source.reach(self.grid.subpixel) <= MAX_RAYS * self.grid.subpixel
 
-    def trace(self, scene: Scene, deflection: DeflectionField) -> list[Arcs]:
+    def trace(self, scene: Scene, lensing: Lensing) -> list[Arcs | Points]:
         """Each source through the lens."""
-        grid, found = self.grid, []
-        for source in _sources(scene):
-            size = source.size / grid.subpixel
-            zoom = math.ceil(_ZOOMED / max(size, _ZOOMED / _GREATEST_ZOOM)) if size < _RESOLVED else 1
-            zoom = min(zoom, max(int(MAX_RAYS / 8 * grid.subpixel / source.reach(grid.subpixel / zoom)), 1))
-            place, planes = grid.place(source.centre), []
-            for portrait in (self._portrait(each, zoom) for each in self._in_each_band(source)):
-                if zoom > 1:
-                    planes.append(trace_finely(portrait, zoom, place, deflection.alpha))
-                else:
-                    planes.append(trace(portrait, place, deflection.alpha))
-            lensed = planes[0] if len(planes) == 1 else np.array(planes)
-            magnification = float(planes[self._survey.reference % len(planes)][grid.inner, grid.inner].sum())
-            found.append(Arcs(lensed, self._photometry.rates(source.magnitudes), magnification))
-        return found
+        return [
+            _points(source, lensing)
+            if isinstance(source, Star)
+            else self._arcs(source, lensing.alpha_for(source))
+            for source in _sources(scene)
+        ]
 
-    def is_resolved(self, scene: Scene, deflection: DeflectionField, arcs: Arcs, exposure: Exposure) -> bool:
-        """Collett's (2015) two tests: the images lie apart, and the arcs are longer than the seeing."""
+    def of_the_arcs(self, scene: Scene, lensing: Lensing, arcs: Sequence[Arcs | Points]) -> Truth:
+        """The first source's magnification, a point source's images, and what befalls a second source."""
+        row: Truth = {"magnification": arcs[0].magnification}
+        for source, each in reversed(list(zip(_sources(scene), arcs, strict=True))):
+            if isinstance(each, Points):
+                band = self._photometry.reference_band
+                row["image_x"], row["image_y"] = [s.x for s in each.stars], [s.y for s in each.stars]
+                row["image_magnification"] = [image.magnification for image in each.images]
+                row["image_delay"] = [image.delay for image in each.images]
+                row["image_magnitude"] = [star.magnitudes[band] for star in each.stars]
+                if (plane := scene.plane_of(source)).z > scene.z_lens:
+                    row["time_delay_distance"] = scene.planes._replace(source=plane).time_delay_distance
+            elif source_kind(source) == "second_source":
+                row["second_source_magnification"] = each.magnification
+                row["second_source_images"] = lensing.count_images(source)
+        return row
+
+    def _arcs(self, source: Light, alpha: Image) -> Arcs:
+        grid = self.grid
+        size = source.size / grid.subpixel
+        zoom = math.ceil(_ZOOMED / max(size, _ZOOMED / _GREATEST_ZOOM)) if size < _RESOLVED else 1
+        zoom = min(zoom, max(int(MAX_RAYS / 8 * grid.subpixel / source.reach(grid.subpixel / zoom)), 1))
+        place, planes = grid.place(source.centre), []
+        for portrait in (self._portrait(each, zoom) for each in self._in_each_band(source)):
+            planes.append(
+                trace_finely(portrait, zoom, place, alpha) if zoom > 1 else trace(portrait, place, alpha)
+            )
+        lensed = planes[0] if len(planes) == 1 else np.array(planes)
+        magnification = float(planes[self._survey.reference % len(planes)][grid.inner, grid.inner].sum())
+        return Arcs(lensed, self._photometry.rates(source.magnitudes), magnification)
+
+    def is_resolved(self, scene: Scene, lensing: Lensing, arcs: Arcs | Points, exposure: Exposure) -> bool:
+        """Collett's (2015) two tests: the images lie apart, and the arcs are longer than the seeing.
+
+        The images of a point source need only lie apart.
+        """
         survey, radius = self._survey, _sources(scene)[0].size
         seeing = (
             exposure.psfs[survey.band_names.index(self._photometry.reference_band)].fwhm * survey.pixel_scale
         )
-        theta_e = deflection.einstein_radius or (scene.masses and getattr(scene.masses[0], "theta_e", 0)) or 0
+        theta_e = lensing.einstein_radius or (scene.masses and getattr(scene.masses[0], "theta_e", 0)) or 0
+        if any(isinstance(source, Star) for source in scene.sources):
+            return bool(theta_e > seeing / 2)
         return bool(theta_e**2 > radius**2 + seeing**2 / 4 and arcs.magnification * radius > seeing)
 
     def _in_each_band(self, source: Light) -> Sequence[Light]:
@@ -165,9 +171,14 @@ class SurveyRenderer:
         stored, pixel = self._survey.source.pixels, self.grid.subpixel / zoom
         return source.portrait(stored + 2 * math.ceil(source.reach(pixel) / pixel + 3 - stored / 2), pixel)
 
-    def arc_light(self, arcs: Sequence[Arcs], exposure: Exposure) -> Image:
+    def arc_light(self, arcs: Sequence[Arcs | Points], exposure: Exposure) -> Image:
         """The lensed sources through the PSFs, in pixels."""
-        blurred = [self.camera.blurred(each.lensed, exposure, each.rates) for each in arcs]
+        blurred = [
+            self._unlensed(each.stars, exposure)
+            if isinstance(each, Points)
+            else self.camera.blurred(each.lensed, exposure, each.rates)
+            for each in arcs
+        ]
         return reduce(
             np.add,
             blurred or [np.zeros((len(exposure.psfs), self.grid.pixels, self.grid.pixels), np.float32)],
@@ -175,11 +186,14 @@ class SurveyRenderer:
 
     def foreground(self, scene: Scene, exposure: Exposure) -> Image:
         """The unlensed lights through the PSFs, in pixels."""
+        return self._unlensed(scene.lights, exposure)
+
+    def _unlensed(self, lights: Sequence[Light], exposure: Exposure) -> Image:
         planes = np.zeros((len(exposure.psfs), self.grid.side, self.grid.side), np.float32)
-        for light in scene.lights:
+        for light in lights:
             light.draw(self.grid).add_to(planes, self._photometry.rates(light.magnitudes))
         image = self.camera.blurred(planes, exposure)
-        for star in (light for light in scene.lights if self._survey.detector and isinstance(light, Star)):
+        for star in (light for light in lights if self._survey.detector and isinstance(light, Star)):
             self.camera.add_wings(image, star.centre, self._photometry.rates(star.magnitudes), exposure)
         return image
 
@@ -196,17 +210,15 @@ class SurveyRenderer:
     def record(self, scene: Scene, rendered: Rendered, noise: Generator) -> tuple[SurveyImage, Truth]:
         """Observes the light."""
         survey, camera, grid = self._survey, self.camera, self.grid
-        deflection, exposure, light, arc_light, measured = rendered
-        truth = (
-            scene.truth() | deflection.measured | {"effective_einstein_radius": deflection.einstein_radius}
-        )
+        lensing, exposure, light, arc_light, measured = rendered
+        truth = scene.truth() | lensing.measured | {"effective_einstein_radius": lensing.einstein_radius}
         truth |= measured if scene.sources else dict.fromkeys(_OF_A_LENS)
         truth["flux_magnification"] = truth["magnification"]
         flux = np.float32(survey.arc_flux)
         arcs = flux * arc_light if scene.sources and arc_light is not None else np.zeros_like(light)
         image = camera.exposed(light := light + arcs, exposure, noise)
         is_observed = survey.variance == "observed"
-        x, y = deflection.alpha
+        x, y = lensing.alpha
         on_request = {
             "kappa": lambda: grid.binned(np.gradient(x, axis=1) + np.gradient(y, axis=0)) / 2,
             "source": lambda: flux * self._stored_source(scene),
@@ -253,6 +265,17 @@ class SurveyRenderer:
         for name in ("lens_magnitude", "source_magnitude"):
             fields[name] = [truth.get(f"{name}_{band}") or 0 for band in self._survey.band_names]
         return fields
+
+
+def _points(source: Star, lensing: Lensing) -> Points:
+    images, stars = lensing.images_of(source), []
+    delays = [image.delay for image in images]
+    dimming = source.dimming(delays) if isinstance(source, PointSource) else [0.0] * len(images)
+    for (place, magnification, _), fainter in zip(images, dimming, strict=True):
+        shift = fainter - 2.5 * math.log10(abs(magnification))
+        magnitudes = {band: each + shift for band, each in source.magnitudes.items()}
+        stars.append(replace(source, x=place.real, y=place.imag, magnitudes=magnitudes))
+    return Points(images, stars, sum(abs(each.magnification) for each in images if lensing.is_counted(each)))
 
 
 def contrast(arc_light: Image, light: Image, exposure: Exposure) -> float:

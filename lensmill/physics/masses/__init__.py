@@ -5,15 +5,16 @@ Nothing else needs to change: `analytic_kinds` finds it.
 """
 
 import pkgutil
-from abc import abstractmethod
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from importlib import import_module
-from typing import Annotated, Any, Protocol
+from typing import Any, Self
 
 import numpy as np
-from pydantic import AfterValidator
 
-from lensmill.arrays import Image
-from lensmill.distributions import Drawn, within
+from lensmill.arrays import Image, Positions
+from lensmill.errors import SettingsError
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.grid import Ellipse, Grid
 from lensmill.records.slots import Truth
@@ -21,23 +22,50 @@ from lensmill.settings import WeightedSet
 
 LenstronomyModels = list[tuple[str, dict[str, Any]]]
 """Names of lenstronomy's models, each with its keyword arguments."""
-AxisRatio = Annotated[Drawn, AfterValidator(within(0.1, 1))]
+Deflector = Callable[[Positions], Positions]
+"""Gives the deflection at a row of positions. Both are x + iy in arcseconds."""
 
 
-class Mass(Protocol):
-    """A mass in the lens plane, as plain data. Positions are in arcseconds from the image's centre."""
+@dataclass(frozen=True, kw_only=True)
+class Mass(ABC):
+    """A thin lens, as plain data. Positions are in arcseconds from the image's centre.
+
+    Its methods take the `planes` of itself and of the source for which its deflection is meant.
+    """
+
+    z: float | None = None
+    """Its redshift, if that is not the scene's `z_lens`."""
+    name: str = ""
+    """If it has one, its columns of the truth start with that."""
+
+    @abstractmethod
+    def deflector(self, grid: Grid, planes: Planes) -> Deflector:
+        """Its deflection at any position on the grid, to double precision."""
 
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> Truth | None:
         """Adds its deflection, in subpixels, to `alpha`'s planes x and y. It may return measurements."""
+        grid.add_to(alpha, self.deflector(grid, planes)(grid.positions().ravel()))
+        return None
 
+    @abstractmethod
     def shape(self, planes: Planes) -> Ellipse:
         """Its centre, axis ratio and position angle, which the lens galaxy's light follows."""
 
+    @abstractmethod
     def truth(self, planes: Planes) -> Truth:
         """Its columns of the truth. A list is joined to those that other masses give for the same column."""
 
+    @abstractmethod
     def lenstronomy(self, planes: Planes) -> LenstronomyModels:
         """The models whose sum it is."""
+
+    def with_radius(self, theta_e: float) -> Self:
+        """The same mass with another Einstein radius."""
+        if "theta_e" not in (field.name for field in fields(self)):
+            raise SettingsError(
+                f"kappa: a population, a group or a host sets theta_e, and {type(self).__name__} has none"
+            )
+        return replace(self, theta_e=theta_e)  # type: ignore[call-arg]
 
 
 class MassSettings(WeightedSet):

@@ -2,12 +2,13 @@
 
 import cmath
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
-from lensmill.arrays import Image, Orientation, as_float32, compiled, read_only
+from lensmill.arrays import Image, Orientation, as_float32, read_only
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.errors import InputError, SettingsError
 from lensmill.limits import MAX_PIXELS
@@ -16,20 +17,22 @@ from lensmill.physics.deflection import deflect, reoriented, resampled
 from lensmill.physics.einstein_radius import factor_for, factor_for_effective, main_peak, ranked
 from lensmill.physics.framing import Framing
 from lensmill.physics.grid import Ellipse, Grid
-from lensmill.physics.kernels.images import bilinear
-from lensmill.physics.masses import LenstronomyModels
+from lensmill.physics.kernels.cubic import add_resampled, sampled
+from lensmill.physics.masses import Deflector, LenstronomyModels, Mass
 from lensmill.records.kinds import KappaMap
 from lensmill.records.slots import Truth
 
 MAP_CACHE: BoundedCache[Image] = BoundedCache(96 * MEBIBYTE, lambda array: array.nbytes)
 """Work on whole maps. A miss computes the very same array, so no record depends on what is cached."""
+_RECENT: BoundedCache[Image] = BoundedCache(9 * MEBIBYTE, lambda array: array.nbytes)
+"""One view's deflection serves its lens several times."""
 _USUAL_REDSHIFTS = (0.5, 1.5)
 _MOST_PIXELS = 1024
 _TABLE_SIDE = 384
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvergenceMap:
+class ConvergenceMap(Mass):
     """A view of a map, whose middle lies at (`x`, `y`). It is scaled to whichever Einstein radius is set.
 
     With neither, it keeps its mass at the scene's redshifts. In a survey it keeps its proper size too, and a
@@ -76,27 +79,43 @@ class ConvergenceMap:
         pixels = MAP_CACHE.get((self.map.token, "ranked"), lambda: ranked(self.map.kappa))
         return factor_for(pixels, fov, self.censai_einstein_radius)
 
+    def with_radius(self, theta_e: float) -> Self:
+        return replace(self, effective_einstein_radius=theta_e)
+
+    def deflector(self, grid: Grid, planes: Planes) -> Deflector:
+        (table, fineness, factor), pixel = self._table(grid, planes), self._fov_in(planes) / len(self.view)
+        origin = (1 + 1j) * (len(table[0]) - 1) / 2 - complex(self.x, self.y) * fineness / pixel
+        return partial(sampled, table, origin, fineness / pixel, factor * pixel)
+
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> Truth:
+        (table, fineness, factor), fov = self._table(grid, planes), self._fov_in(planes)
+        subpixels, place = fov / len(self.view) / grid.subpixel, grid.place(complex(self.x, self.y))
+        corner = (1 + 1j) * (len(table[0]) - 1) / 2 - place * fineness / subpixels
+        add_resampled(alpha, grid.side, table, corner, fineness / subpixels, factor * subpixels)
+        return {"kappa_factor": factor, "kappa_fov": fov, **self.shape(planes).columns("mass")}
+
+    def _table(self, grid: Grid, planes: Planes) -> tuple[Image, float, float]:
+        """A deflection in the map's pixels that covers the grid, its samples in a pixel, and its factor."""
         fov, pixels, place = self._fov_in(planes), len(self.view), grid.place(complex(self.x, self.y))
         subpixels, offset = fov / pixels / grid.subpixel, self._core[0]
-        reach = max(place.real, place.imag, grid.side - place.real, grid.side - place.imag) / subpixels + 2
+        reach = max(place.real, place.imag, grid.side - place.real, grid.side - place.imag) / subpixels + 4
         ring = (self.effective_einstein_radius or 0) * pixels / fov
         border = 16 * math.ceil(max(max(reach, abs(offset) + ring + 2) - pixels / 2, 0) / 16)
-        if self.orientation is None:
-            table = _padded_deflection(self.view, border)
-        else:
-            key = (self.map.token, "padded", border)
-            table = reoriented(
-                MAP_CACHE.get(key, lambda: _padded_deflection(self.map.kappa, border)), self.orientation, 1
-            )
+        table = _RECENT.get((self.map.token, self.framing, border), lambda: self._view_deflection(border))
         fineness = len(table[0]) / (pixels + 2 * border)
         if ring:
             peak = (1 + 1j) * (len(table[0]) - 1) / 2 + offset * fineness
             factor = factor_for_effective(table, peak, ring * fineness, 1 / fineness)
         else:
             factor = self.censai_factor(fov) if self.censai_einstein_radius else self._redshift_factor(planes)
-        _interpolate(alpha, table, place, fineness / subpixels, factor * subpixels)
-        return {"kappa_factor": factor, "kappa_fov": fov, **self.shape(planes).columns("mass")}
+        return table, fineness, factor
+
+    def _view_deflection(self, border: int) -> Image:
+        if self.orientation is None:
+            return _padded_deflection(self.view, border)
+        key = (self.map.token, "padded", border)
+        whole = MAP_CACHE.get(key, lambda: _padded_deflection(self.map.kappa, border))
+        return reoriented(whole, self.orientation, 1)
 
     def shape(self, planes: Planes) -> Ellipse:
         offset, axis_ratio, angle = self._core
@@ -147,18 +166,6 @@ def _padded_deflection(kappa: Image, border: int) -> Image:
         side,
         "standard",
     )
-
-
-@compiled
-def _interpolate(alpha: Image, field: Image, centre: complex, step: float, factor: float) -> None:
-    middle = (field.shape[1] - 1) / 2
-    for plane in range(2):
-        for row in range(alpha.shape[1]):
-            y = middle + (row - centre.imag) * step
-            for column in range(alpha.shape[2]):
-                alpha[plane, row, column] += factor * bilinear(
-                    field[plane], middle + (column - centre.real) * step, y
-                )
 
 
 def _core_of(kappa: Image) -> tuple[complex, float, float]:

@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from lensmill.arrays import Image
-from lensmill.distributions import Drawn, DrawnSize
+from lensmill.arrays import Positions
+from lensmill.distributions import DrawnSize
 from lensmill.physics.checks import ANY, AXIS_RATIO, POSITIVE, require_within
 from lensmill.physics.cosmology import Planes
+from lensmill.physics.ellipticity import Elliptical
 from lensmill.physics.grid import Ellipse, Grid
-from lensmill.physics.masses import AxisRatio, LenstronomyModels, MassSettings
+from lensmill.physics.masses import Deflector, LenstronomyModels, Mass, MassSettings
 from lensmill.records.slots import Truth
 from lensmill.settings import as_written
 
@@ -21,7 +23,7 @@ _ROUNDEST = 0.999_999
 
 
 @dataclass(frozen=True, kw_only=True)
-class PseudoJaffe:
+class PseudoJaffe(Mass):
     """A galaxy whose density falls as r⁻² between its core and its cut, and as r⁻⁴ beyond.
 
     The radii are in arcseconds, each that of the circle of equal area. `theta_e` is the Einstein radius: the
@@ -42,18 +44,19 @@ class PseudoJaffe:
         )
         require_within(self, cut_radius=(self.core_radius * (1 + 1e-9), math.inf))
 
-    def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> None:
-        shape, q = self.shape(planes), min(self.axis_ratio, _ROUNDEST)
-        axes = (grid.positions() - shape.centre) * shape.direction.conjugate()
+    def deflector(self, grid: Grid, planes: Planes) -> Deflector:
+        return partial(self._deflection, self.shape(planes))
+
+    def _deflection(self, shape: Ellipse, positions: Positions) -> Positions:
+        q = min(self.axis_ratio, _ROUNDEST)
+        axes = (positions - shape.centre) * shape.direction.conjugate()
         flattening, deflection = math.sqrt(1 - q**2), np.zeros_like(axes)
         for radius, sign in ((self.core_radius, 1), (self.cut_radius, -1)):
             core = radius / math.sqrt(q)
             psi = np.sqrt(q**2 * (core**2 + axes.real**2) + axes.imag**2)
             along = np.arctan(flattening * axes.real / (psi + core))
             deflection += sign * (along + 1j * np.arctanh(flattening * axes.imag / (psi + q**2 * core)))
-        deflection *= shape.direction * self._strength * math.sqrt(q) / flattening / grid.subpixel
-        alpha[0] += deflection.real
-        alpha[1] += deflection.imag
+        return deflection * (shape.direction * self._strength * math.sqrt(q) / flattening)
 
     def shape(self, planes: Planes) -> Ellipse:
         return Ellipse(complex(self.x, self.y), self.axis_ratio, self.angle)
@@ -76,26 +79,21 @@ class PseudoJaffe:
         return self.theta_e**2 / (inner - outer)
 
 
-class PseudoJaffeSet(MassSettings):
+class PseudoJaffeSet(Elliptical, MassSettings):
     """With `survey` only: a pseudo-Jaffe ellipsoid, which is isothermal between its core and its cut."""
 
     kind: Literal["pseudo_jaffe"]
     theta_e: DrawnSize = as_written({"uniform": (0.8, 1.8)}, "The Einstein radius, in arcseconds.")
     core_radius: DrawnSize = as_written(0.01, "The radius in arcseconds within which the density is flat.")
     cut_radius: DrawnSize = as_written(8, "The radius in arcseconds beyond which the density falls as r⁻⁴.")
-    axis_ratio: AxisRatio = as_written(
-        {"normal": (0.8, 0.15), "min": 0.4, "max": 1}, "The mass's minor axis over its major axis."
-    )
-    angle: Drawn = as_written({"uniform": (0, 180)}, "The major axis's angle, in degrees from x towards y.")
 
     def draw(self, centre: complex, planes: Planes, rng: np.random.Generator, notes: Truth) -> PseudoJaffe:
-        names = ("theta_e", "core_radius", "cut_radius", "axis_ratio", "angle")
-        return PseudoJaffe(
-            x=centre.real, y=centre.imag, **{name: getattr(self, name).draw(rng) for name in names}
-        )
+        radii = {name: getattr(self, name).draw(rng) for name in ("theta_e", "core_radius", "cut_radius")}
+        return PseudoJaffe(x=centre.real, y=centre.imag, **radii, **self.ellipse(rng))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.core_radius.bounds[1] >= self.cut_radius.bounds[0]:
+        core, cut = self.core_radius, self.cut_radius
+        if core.bounds[1] >= cut.bounds[0] and not (core.is_looked_up or cut.is_looked_up):
             raise ValueError("core_radius must always be below cut_radius")
         return self

@@ -8,12 +8,12 @@ from lensmill.arrays import Image, compiled
 from lensmill.physics.checks import ANY, require_within
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.grid import Ellipse, Grid
-from lensmill.physics.masses import LenstronomyModels
+from lensmill.physics.masses import Deflector, LenstronomyModels, Mass
 from lensmill.records.slots import Truth
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shear:
+class Shear(Mass):
     """A constant shear with the components `gamma_1` and `gamma_2`. It deflects nothing at (`x`, `y`)."""
 
     gamma_1: float
@@ -23,6 +23,10 @@ class Shear:
 
     def __post_init__(self) -> None:
         require_within(self, gamma_1=ANY, gamma_2=ANY, x=ANY, y=ANY)
+
+    def deflector(self, grid: Grid, planes: Planes) -> Deflector:
+        centre, shear = complex(self.x, self.y), complex(self.gamma_1, self.gamma_2)
+        return lambda positions: shear * (positions - centre).conj()
 
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> None:
         add_shear(alpha, grid.place(complex(self.x, self.y)), complex(self.gamma_1, self.gamma_2))

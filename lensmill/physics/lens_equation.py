@@ -1,0 +1,171 @@
+"""Solving the lens equation: every place in the image from which a ray lands on one point.
+
+The image is tiled with square cells, each judged by nine rays. A cell is dropped if they show that it lands
+elsewhere. If it maps almost linearly it holds one image at most, on which Newton's method closes in. Any
+other cell, such as one on a fold, is cut in nine. So images are told apart however close they lie.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lensmill.arrays import Image, Positions, compiled, inlined
+from lensmill.physics.grid import Grid
+from lensmill.physics.nfw import Floats
+
+FAINTEST_COUNTED = 0.1
+"""In magnification: of the images that are counted, and of a central one that is listed."""
+_STENCIL = np.array([x + 1j * y for y in (-1, 0, 1) for x in (-1, 0, 1)])
+_FINEST = 3e-9
+"""In arcseconds: half the side of a cell that is never cut again."""
+_SETTLED = 1e-5
+"""The least such size in which a magnification is measured, lest rounding spoil it."""
+_MOST_CELLS = 20_000
+_NUDGE = 1e-4 * complex(0.8, 0.6)
+"""In arcseconds. A source right behind a round lens has a ring for its image, so it is moved by this."""
+
+
+class PointImage(NamedTuple):
+    """One image of a point. Its magnification is negative at a saddle."""
+
+    position: complex
+    magnification: float
+    is_central: bool
+    """Whether it lies at a maximum of the arrival time."""
+
+
+class Cells(NamedTuple):
+    """Squares in the image's plane, in arcseconds."""
+
+    centres: Positions
+    halves: Floats
+    """Half the side of each."""
+
+
+def cells_near(source: complex, alpha: Image, grid: Grid) -> Cells:
+    """Those squares of two subpixels that may hold an image, by the deflection on the grid."""
+    centres = (_sift_grid(grid.place(source), alpha) - grid.place(0)) * grid.subpixel
+    return Cells(centres, np.full(len(centres), grid.subpixel))
+
+
+def cells_around(grid: Grid, levels: int) -> Cells:
+    """Frames of cells around a grid, each three times as wide as the last."""
+    last = (grid.side - 1) // 2 * 2
+    centre, half = (complex(last, last) / 2 - grid.place(0)) * grid.subpixel, last / 2 * grid.subpixel
+    axis = np.arange(-17, 18, 2) / 6
+    frame = np.array([complex(x, y) for x in axis for y in axis if max(abs(x), abs(y)) > 1])
+    sizes = half * 3.0 ** np.arange(levels)
+    return Cells((centre + np.outer(sizes, frame)).ravel(), np.repeat(sizes / 6, len(frame)))
+
+
+def solve(
+    source: complex, landing: Callable[[Positions], Positions], cells: Cells, faintest: float, exactly: bool
+) -> Iterator[PointImage]:
+    """The images in some cells that are magnified by `faintest` or more, as they are found.
+
+    Unless `exactly`, an image is given as soon as it is sure, with a rough position and magnification.
+    """
+    (centres, halves), seen, is_nudged = cells, list[tuple[complex, float]](), False
+    while len(centres):
+        if len(centres) > _MOST_CELLS + 27 * len(cells.centres):
+            if is_nudged:
+                return  # The deflection is as rough as noise.
+            source, (centres, halves), is_nudged = source + _NUDGE, cells, True
+            seen = [(position, reach + 100 * abs(_NUDGE)) for position, reach in seen]
+        misses = landing((centres[:, None] + halves[:, None] * _STENCIL).ravel()) - source
+        centres, halves, roots = _refine(centres, halves, misses.reshape(-1, 9), faintest, exactly)
+        for x, y, reach, magnification, trace in roots.tolist():
+            position = complex(x, y)
+            if all(abs(position - other) > reach + its for other, its in seen):
+                seen.append((position, reach))
+                yield PointImage(position, magnification, magnification > 0 > trace)
+
+
+@inlined
+def _cross(first: complex, second: complex) -> float:
+    return first.real * second.imag - first.imag * second.real
+
+
+@inlined
+def _bend(misses: Positions, direction: complex) -> float:
+    """How far the nine rays depart from a linear map, at most, across a direction and times its length."""
+    by_x, by_y, most = (misses[5] - misses[3]) / 2, (misses[7] - misses[1]) / 2, 0.0
+    for n in range(9):
+        most = max(
+            most, abs(_cross(direction, misses[n] - misses[4] - (n % 3 - 1) * by_x - (n // 3 - 1) * by_y))
+        )
+    return most
+
+
+@inlined
+def _lands_elsewhere(misses: Positions, slack: float) -> bool:
+    """Whether a line separates the source from where a cell lands, with room for its bend and `slack`."""
+    by_x, by_y = (misses[5] - misses[3]) / 2, (misses[7] - misses[1]) / 2
+    for line in (1j * misses[4], by_x, by_y):
+        spread = abs(_cross(line, by_x)) + abs(_cross(line, by_y)) + 2 * _bend(misses, line)
+        if abs(_cross(line, misses[4])) > spread + slack * (abs(line.real) + abs(line.imag)):
+            return True
+    return False
+
+
+@compiled
+def _sift_grid(source: complex, alpha: Image) -> Positions:
+    """The slack allows for single precision."""
+    found, misses = [], np.empty(9, np.complex128)
+    gaps = np.empty(alpha.shape[1], np.float32)
+    for row in range(1, alpha.shape[1] - 1, 2):
+        above, own, below, y = (
+            alpha[1, row - 1],
+            alpha[1, row],
+            alpha[1, row + 1],
+            np.float32(row - source.imag),
+        )
+        for n in range(len(gaps) - 2):
+            middle, one = own[n + 1], np.float32(1)
+            down = abs(middle - above[n + 1] - one) + abs(middle - below[n + 1] + one)
+            gaps[n] = abs(y - middle) - np.float32(4) * (
+                down + abs(middle - own[n]) + abs(middle - own[n + 2])
+            )
+        for column in range(1, len(gaps) - 1, 2):
+            if gaps[column - 1] < 0.5:
+                for n in range(9):
+                    i, j = column + n % 3 - 1, row + n // 3 - 1
+                    misses[n] = complex(i - alpha[0, j, i], j - alpha[1, j, i]) - source
+                if not _lands_elsewhere(misses, 0.03):
+                    found.append(complex(column, row))
+    return np.array(found, np.complex128)
+
+
+@compiled
+def _refine(
+    centres: Positions, halves: Floats, rays: Positions, faintest: float, exactly: bool
+) -> tuple[Positions, Floats, Floats]:
+    """The cells of the next round; and each image's x, y, uncertainty, magnification and Jacobian's trace."""
+    new_centres, new_halves = np.empty(9 * len(centres), np.complex128), np.empty(9 * len(centres))
+    roots, cells, found = np.empty((len(centres), 5)), 0, 0
+    for cell in range(len(centres)):
+        misses, half, nearest = rays[cell], halves[cell], math.inf
+        for miss in misses:
+            nearest = min(nearest, miss.real**2 + miss.imag**2)
+        # Near an image that is bright enough the map is not this steep. That ends the search in a cusp.
+        if not nearest < (4 * half / faintest) ** 2 or _lands_elsewhere(misses, 0.0):
+            continue
+        by_x, by_y = (misses[5] - misses[3]) / 2, (misses[7] - misses[1]) / 2
+        area = _cross(by_x, by_y)
+        bend = max(_bend(misses, by_x), _bend(misses, by_y)) / abs(area)
+        if not bend < 0.1:
+            for n in range(9 if half > _FINEST else 0):
+                new_centres[cells] = centres[cell] + 2 / 3 * half * complex(n % 3 - 1, n // 3 - 1)
+                new_halves[cells], cells = half / 3, cells + 1
+            continue
+        root = centres[cell] + half * complex(_cross(by_y, misses[4]), _cross(misses[4], by_x)) / area
+        magnification, reach = half**2 / area, 4 * bend * half
+        is_sure = bend < 0.003 and not 0.97 < abs(magnification) / faintest < 1.03
+        if half > 1.01 * _SETTLED and (exactly or not is_sure):
+            new_centres[cells], new_halves[cells], cells = root, max(reach, 1e-3 * half, _SETTLED), cells + 1
+        elif abs(magnification) >= faintest:
+            roots[found] = root.real, root.imag, max(reach, 0.05 * half), magnification, by_x.real + by_y.imag
+            found += 1
+    return new_centres[:cells], new_halves[:cells], roots[:found]

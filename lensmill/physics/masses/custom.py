@@ -1,0 +1,153 @@
+"""Masses from elsewhere: a user's own class, or any of lenstronomy's profiles."""
+
+import cmath
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from lensmill.arrays import Positions
+from lensmill.distributions import Drawn
+from lensmill.errors import SettingsError
+from lensmill.physics.cosmology import Planes, astropy_model
+from lensmill.physics.grid import Ellipse, Grid
+from lensmill.physics.masses import Deflector, LenstronomyModels, Mass, MassSettings
+from lensmill.physics.nfw import Floats
+from lensmill.physics.plugged import PluginSettings, own_numbers
+from lensmill.plugins import blamed_on
+from lensmill.records.slots import Truth
+from lensmill.settings import suggestion
+
+_CENTRES = (("center_x", "center_y"), ("ra_0", "dec_0"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomMass(Mass):
+    """The base of a mass of your own: a frozen dataclass with your parameters and a `deflection`.
+
+    If it has the fields `axis_ratio` and `angle`, the lens galaxy's light follows them.
+    """
+
+    x: float = 0.0
+    y: float = 0.0
+
+    @abstractmethod
+    def deflection(self, x: Floats, y: Floats, planes: Planes) -> tuple[ArrayLike, ArrayLike]:
+        """Its two components at arrays of positions from the mass's own centre, all in arcseconds."""
+
+    def deflector(self, grid: Grid, planes: Planes) -> Deflector:
+        def deflect(positions: Positions) -> Positions:
+            with blamed_on(f"{type(self).__name__}.deflection"), np.errstate(all="ignore"):
+                x, y = self.deflection(positions.real - self.x, positions.imag - self.y, planes)
+                found = np.broadcast_to(np.asarray(x, float) + 1j * np.asarray(y, float), positions.shape)
+            # A singular profile has no value at its very centre, where a ray may happen to pass.
+            return np.where(np.isfinite(found) | (positions != complex(self.x, self.y)), found, 0)
+
+        return deflect
+
+    def shape(self, planes: Planes) -> Ellipse:
+        return Ellipse(complex(self.x, self.y), getattr(self, "axis_ratio", 1), getattr(self, "angle", 0))
+
+    def truth(self, planes: Planes) -> Truth:
+        row = {f"mass_{name}": value for name, value in own_numbers(self, CustomMass).items()}
+        if "mass_theta_e" in row:
+            row["theta_e"] = row.pop("mass_theta_e")
+        return row | self.shape(planes).columns("mass")
+
+    def lenstronomy(self, planes: Planes) -> LenstronomyModels:
+        raise SettingsError(
+            f"{type(self).__name__} has no model in lenstronomy; give it a method lenstronomy"
+        )
+
+
+class CustomMassSet(PluginSettings, MassSettings):
+    """With `survey` only: a `CustomMass` of your own. `kind: module:Class` is short for it."""
+
+    def draw(self, centre: complex, planes: Planes, rng: np.random.Generator, notes: Truth) -> CustomMass:
+        return self.made(CustomMass, rng, x=centre.real, y=centre.imag)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LenstronomyMass(CustomMass):
+    """One of lenstronomy's lens profiles, which it computes. Its own centre counts from (`x`, `y`)."""
+
+    model: str
+    parameters: Mapping[str, float]
+
+    def deflection(self, x: Floats, y: Floats, planes: Planes) -> tuple[ArrayLike, ArrayLike]:
+        model, names = _profile(self.model, planes)
+        try:
+            return model.alpha(x, y, [self._arguments(names, 0)])
+        except TypeError as error:
+            raise SettingsError(f"{self.model}: {error}; its parameters are {', '.join(names)}") from None
+
+    def shape(self, planes: Planes) -> Ellipse:
+        own = self.parameters.get
+        centre = complex(self.x + own("center_x", 0), self.y + own("center_y", 0))
+        return Ellipse.of(centre, complex(own("e1", 0), own("e2", 0)))
+
+    def truth(self, planes: Planes) -> Truth:
+        row = {f"mass_{name}": value for name, value in self.parameters.items()} | {"mass_model": self.model}
+        row |= self.shape(planes).columns("mass")
+        return row | {"theta_e": self.theta_e} if self.theta_e else row
+
+    def lenstronomy(self, planes: Planes) -> LenstronomyModels:
+        return [(self.model, self._arguments(_profile(self.model, planes)[1], complex(self.x, self.y)))]
+
+    @property
+    def theta_e(self) -> float | None:
+        """Its parameter `theta_E`, if it has that."""
+        return self.parameters.get("theta_E")
+
+    def with_radius(self, theta_e: float) -> Self:
+        if not self.theta_e:
+            raise SettingsError(
+                f"kappa: a population or a host sets theta_E, and {self.model} was given none"
+            )
+        return replace(self, parameters={**self.parameters, "theta_E": theta_e})
+
+    def _arguments(self, names: list[str], shift: complex) -> dict[str, float]:
+        values = dict(self.parameters)
+        for x, y in (pair for pair in _CENTRES if pair[0] in names):
+            values[x], values[y] = values.get(x, 0) + shift.real, values.get(y, 0) + shift.imag
+        return values
+
+
+class LenstronomySet(MassSettings):
+    """With `survey` only: a profile of lenstronomy. `kind: SIE`, with its parameters, is short for it."""
+
+    kind: Literal["lenstronomy"]
+    model: str = Field(description="Its name in lenstronomy, or the class as module:Class.")
+    parameters: dict[str, Drawn] = Field({}, description="Its keyword arguments, each a drawn number.")
+
+    def draw(
+        self, centre: complex, planes: Planes, rng: np.random.Generator, notes: Truth
+    ) -> LenstronomyMass:
+        values = {name: each.draw(rng) for name, each in self.parameters.items()}
+        if cmath.polar(complex(values.get("e1", 0), values.get("e2", 0)))[0] >= 1:
+            raise SettingsError(f"{self.model}: e1 and e2 make an ellipticity of 1 or more")
+        return LenstronomyMass(x=centre.real, y=centre.imag, model=self.model, parameters=values)
+
+
+@lru_cache(maxsize=16)
+def _profile(name: str, planes: Planes) -> tuple[Any, list[str]]:
+    """A `LensModel` of one profile, and the names of its parameters."""
+    try:
+        from lenstronomy.LensModel.lens_model import LensModel
+        from lenstronomy.LensModel.profile_list_base import _SUPPORTED_MODELS as known
+    except ImportError:
+        raise SettingsError(
+            f"the kind {name} needs lenstronomy: pip install 'lensmill[lenstronomy]'"
+        ) from None
+    if name not in known:
+        near = suggestion(name, map(str.lower, known))
+        raise SettingsError(f"lenstronomy has no profile {name!r}; {near}, in lenstronomy's capitals")
+    with blamed_on(name):
+        cosmology = astropy_model(planes.lens.cosmology)
+        model = LensModel([name], z_lens=planes.lens.z, z_source=planes.source.z, cosmo=cosmology)
+    return model, list(model.lens_model.func_list[0].param_names)

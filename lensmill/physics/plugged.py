@@ -1,0 +1,58 @@
+"""What a user's own mass and a user's own light share: the keys that name and build one."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import Field, JsonValue
+
+from lensmill.distributions import Drawn
+from lensmill.errors import SettingsError
+from lensmill.plugins import Code
+from lensmill.seeds import below
+from lensmill.settings import Settings, suggestion
+
+T = TypeVar("T")
+_OUR_KEYS = ("weight", "options")
+
+
+class PluginSettings(Settings):
+    """A class of the user's, with its parameters."""
+
+    kind: Literal["custom"]
+    model: Code = Field(description="Its name in lenstronomy, or the class as module:Class.")
+    parameters: dict[str, Drawn] = Field({}, description="Its keyword arguments, each a drawn number.")
+    options: dict[str, JsonValue] = Field({}, description="Further ones, which it gets as they are written.")
+
+    def made(self, base: Callable[..., T], rng: np.random.Generator, **ours: Any) -> T:
+        """One instance, whose own keys replace `ours`. A field `seed` gets a number of its own each time."""
+        kind = self.model.load()
+        if not (isinstance(kind, type) and base in kind.__mro__):
+            raise SettingsError(f"{self.model.short}: must be a subclass of lensmill.scene.{base.__name__}")
+        known = [field.name for field in fields(kind)]
+        values = {name: each.draw(rng) for name, each in self.parameters.items()} | self.options
+        for name in (name for name in values if name not in known):
+            hint = suggestion(name, known) if "__dataclass_fields__" in vars(kind) else "make it a dataclass"
+            raise SettingsError(f"{self.model.short}: has no field {name!r}; {hint}")
+        if "seed" in known:
+            ours["seed"] = below(2**53, rng)
+        return self.model.call(**ours | values)
+
+
+def own_numbers(part: Any, base: type) -> dict[str, Any]:
+    """The fields that a user's class adds to its base, of those that are numbers or text."""
+    names = [field.name for field in fields(part) if field not in fields(base)]
+    return {name: value for name in names if isinstance(value := getattr(part, name), numbers.Real | str)}
+
+
+def spelt_out(entry: Any) -> Any:
+    """An entry whose `kind` is a class or one of lenstronomy's profiles, in the form that is stored."""
+    kind = entry.get("kind") if isinstance(entry, Mapping) else None
+    is_custom = isinstance(kind, type) or (isinstance(kind, str) and ":" in kind)
+    if not (is_custom or (isinstance(kind, str) and kind != kind.lower())):
+        return entry
+    parameters = {key: value for key, value in entry.items() if key not in ("kind", *_OUR_KEYS)}
+    ours = {key: entry[key] for key in _OUR_KEYS if key in entry}
+    return {"kind": "custom" if is_custom else "lenstronomy", "model": kind, "parameters": parameters, **ours}

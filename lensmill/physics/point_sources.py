@@ -1,0 +1,106 @@
+"""Quasars and supernovae behind a lens."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from lensmill import seeds
+from lensmill.distributions import Drawn, DrawnOffset, DrawnPositive, within
+from lensmill.errors import SettingsError
+from lensmill.physics.checks import ANY, POSITIVE, require_within
+from lensmill.physics.stars import Star
+from lensmill.records.slots import Truth
+from lensmill.settings import Settings, as_written, is_changed
+
+_DARKEST = 40
+"""In magnitudes below the peak."""
+_SECOND_RADIATION_CONSTANT = 1.438777e7
+"""In nanometres times kelvins."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointSource(Star):
+    """A source each of whose images differs by a normal `scatter` in magnitudes, which `seed` fixes.
+
+    With a `phase` it is a supernova, whose `magnitudes` are those at its peak. The first image to arrive is
+    seen that many days after the peak, on Bazin's curve with the times `rise` and `fall`, all as observed.
+    """
+
+    scatter: float = 0.0
+    seed: int = 0
+    phase: float | None = None
+    rise: float = 10.0
+    fall: float = 50.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within(self, scatter=(0, 10), rise=POSITIVE, fall=POSITIVE)
+        if self.phase is not None:
+            require_within(self, phase=ANY)
+            if self.rise >= self.fall:
+                raise SettingsError(f"a supernova's rise ({self.rise:g}) must be shorter than its fall")
+
+    def dimming(self, delays: Sequence[float]) -> list[float]:
+        """Magnitudes to add to each image, beyond its magnification."""
+        deviates = seeds.generator(self.seed).standard_normal(len(delays)).tolist()
+        return [
+            self.scatter * each + self._fading(delay) for each, delay in zip(deviates, delays, strict=True)
+        ]
+
+    def truth(self) -> Truth:
+        curve = {} if self.phase is None else {"phase": self.phase, "rise": self.rise, "fall": self.fall}
+        return super().truth() | {"scatter": self.scatter} | curve
+
+    def _fading(self, delay: float) -> float:
+        if self.phase is None:
+            return 0.0
+        peak = self.rise * math.log(self.fall / self.rise - 1)
+        now, then = (
+            days / self.fall + max(-days / self.rise, 0) + math.log1p(math.exp(-abs(days) / self.rise))
+            for days in (peak + self.phase - delay, peak)
+        )
+        return min(2.5 / math.log(10) * (now - then), _DARKEST)
+
+
+def black_body(nanometres: Sequence[float], kelvins: float) -> list[float]:
+    """AB magnitudes at some wavelengths, up to a constant."""
+    exponents = (min(_SECOND_RADIATION_CONSTANT / (each * kelvins), 500) for each in nanometres)
+    return [2.5 * math.log10(each**3 * math.expm1(x)) for each, x in zip(nanometres, exponents, strict=True)]
+
+
+class PointSources(Settings):
+    """A quasar or a supernova in the source galaxy."""
+
+    kind: Literal["quasar", "supernova"] = "quasar"
+    share: float = Field(1, ge=0, le=1, description="The share of the candidates that have one.")
+    magnitude: Annotated[Drawn, AfterValidator(within(5, 99))] = as_written(
+        {"uniform": (21, 24)},
+        "AB magnitude in the reference band, before lensing; a supernova's at its peak.",
+    )
+    colours: dict[str, Annotated[Drawn, AfterValidator(within(-20, 20))]] = Field(
+        {}, description="Magnitudes to add to the spectrum's, by the band's name."
+    )
+    offset: DrawnOffset = as_written(
+        0, "Its distance from the source's centre, in the source's half-light radii."
+    )
+    scatter: Annotated[Drawn, AfterValidator(within(0, 10))] = as_written(
+        0, "Between the images, in magnitudes. It stands for microlensing and a quasar's variability."
+    )
+    phase: Drawn = as_written(
+        {"uniform": (-10, 40)}, "Of a supernova: rest-frame days since the peak of its first image."
+    )
+    rise: DrawnPositive = as_written(3.5, "Of a supernova: the rest-frame days in which it brightens by e.")
+    fall: DrawnPositive = as_written(18, "Of a supernova: the same for its fading, which is slower.")
+    temperature: Annotated[Drawn, AfterValidator(within(1000, 1e6))] = as_written(
+        10_000, "Of a supernova: that of the black body which gives its colours, in kelvins."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key in ("phase", "rise", "fall", "temperature") if self.kind == "quasar" else ():
+            if is_changed(self, key):
+                raise ValueError(f"{key} is a supernova's; add kind: supernova")
+        return self
