@@ -22,6 +22,7 @@ NAMES = (
     "sky",
     "hosts",
     "particles",
+    "substructure",
 )
 
 

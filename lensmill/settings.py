@@ -135,7 +135,8 @@ def found_in(value: Any, kind: type[T]) -> Iterator[T]:
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     """Names the nearest of `known`, or all of them if none is near."""
     names = list(known)
-    near = difflib.get_close_matches(wrong.lower(), names, n=1)
+    lowered = {name.lower(): name for name in names}
+    near = [lowered[each] for each in difflib.get_close_matches(wrong.lower(), lowered, n=1)]
     listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
     return f"did you mean {near[0]!r}?" if near else f"choose from {listed}" if names else "there are none"
 

@@ -50,25 +50,20 @@ def _about(field: FieldInfo) -> str:
 def settings(name: str) -> str:
     """The keys of a settings class."""
     fields = _load(name).model_fields.items()
-    rows = ((f"`{key}`", _default(field), _about(field)) for key, field in fields if key != "kind")
+    rows = ((f"`{key}`", _default(field), _about(field)) for key, field in fields if field.description)
     return _table(("Key", "Default", "Meaning"), rows)
 
 
 def sets(role: str) -> str:
-    """The keys that every kind of a union takes, then each kind's own."""
-    kinds = typing.get_args(_load(role))
-    shared = set.intersection(*(set(kind.model_fields) for kind in kinds)) - {"kind"}
-    rows = [
-        ("any", f"`{key}`", _default(f), _about(f))
-        for key, f in kinds[0].model_fields.items()
-        if key in shared
-    ]
-    about = []
+    """The keys of a union's kinds. One that several have alike stands once, and those that all have first."""
+    kinds, about, takers = typing.get_args(_load(role)), [], dict[tuple[str, ...], list[str]]()
     for kind in kinds:
         name = f"`{typing.get_args(kind.model_fields['kind'].annotation)[0]}`"
         about.append(f"- {name}: {inspect.getdoc(kind)}")
-        own = ((key, field) for key, field in kind.model_fields.items() if key not in {*shared, "kind"})
-        rows += [(name, f"`{key}`", _default(field), _about(field)) for key, field in own]
+        for key, field in (each for each in kind.model_fields.items() if each[0] != "kind"):
+            takers.setdefault((f"`{key}`", _default(field), _about(field)), []).append(name)
+    rows = [("any" if len(names) == len(kinds) else ", ".join(names), *row) for row, names in takers.items()]
+    rows.sort(key=lambda row: row[0] != "any")
     return "\n".join(about) + "\n\n" + _table(("Kind", "Key", "Default", "Meaning"), rows)
 
 

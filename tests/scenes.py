@@ -31,6 +31,30 @@ RECIPE = {
     "kappa": {"kind": "power_law", "theta_e": {"uniform": [0.8, 1.2]}},
     "survey": SURVEY,
 }
+MODELS = """
+from dataclasses import dataclass
+
+import numpy as np
+
+from lensmill.scene import CustomLight, CustomMass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sphere(CustomMass):
+    theta_e: float
+
+    def deflection(self, x, y, planes):
+        share = self.theta_e / np.hypot(x, y)
+        return share * x, share * y
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disk(CustomLight):
+    steepness: float = 1.678
+
+    def brightness(self, x, y):
+        return np.exp(-self.steepness * np.hypot(x, y))
+"""
 
 
 def lopsided_galaxy():
@@ -53,6 +77,16 @@ def analytic(mass=None, survey=None, **keys):
     )
     sets = {"galaxies": {"kind": "sersic", "clumps": 0}, "kappa": kappa}
     return recipe(small | (survey or {}), **sets | {"splits": None} | keys)
+
+
+def with_plugins(folder):
+    """A recipe whose mass, source and lens galaxy are the `MODELS`, which are written to a folder."""
+    (folder / "my_models.py").write_text(MODELS)
+    disk = {"kind": f"{folder}/my_models:Disk"}
+    light = {"profile": disk, "sersic_index": 1, "half_light_radius": 2}
+    survey = {"lens_light": light, "store": ["arcs"], "point_source": {"magnitude": 25}, "supersampling": 4}
+    mass = {"kind": f"{folder}/my_models:Sphere", "theta_e": 1.1}
+    return analytic(survey=survey, kappa=mass, galaxies=disk | {"axis_ratio": 0.6, "angle": 20})
 
 
 def rendered(survey=None, count=1, kappa_map=None, split="train", **keys):

@@ -4,10 +4,12 @@ import re
 import runpy
 import shlex
 import subprocess
+import sys
 
+import numpy as np
 import pytest
 
-from lensmill import read_dataset
+from lensmill import Simulator, read_dataset
 from lensmill.recipe.loading import load_recipe
 from tests.particles import halos
 from tests.support import ROOT, finish, manifest
@@ -112,6 +114,22 @@ def test_the_survey_recipe_on_real_data(data, tmp_path, lensmill):
         "run", tmp_path / "recipe.yaml", "--count=20", "--output_dir", tmp_path / "out"
     )
     assert next(read_dataset(tmp_path / "out/val")).arcs.shape == (64, 64, 2)
+
+
+@pytest.mark.parametrize("page", ["parameters", "point_sources", "plugins", "coming_from"])
+def test_the_recipes_for_inference(page, data, tmp_path):
+    (tmp_path / "slacs.cat").symlink_to(data / "lens_catalogues/slacs_sonnenfeld2024.cat")
+    (tmp_path / "lenspop_euclid.txt").symlink_to(data / "lens_catalogues/lenspop_euclid.txt")
+    (tmp_path / "COSMOS_23.5_training_sample").symlink_to(data / "cosmos_10")
+    (tmp_path / "my_models.py").write_text(blocks("docs/plugins.md", "python")[0])
+    for text in blocks(f"docs/{page}.md", "yaml"):
+        (tmp_path / "recipe.yaml").write_text(text)
+        rows = list(map(Simulator(tmp_path / "recipe.yaml").truth, range(5)))
+        assert all(row["magnification"] > 1 for row in rows)
+    sys.modules.pop("my_models", None)
+    if page == "coming_from":
+        theirs = np.loadtxt(tmp_path / "lenspop_euclid.txt")[:5, 13]
+        assert [row["magnification"] for row in rows] == pytest.approx(theirs, rel=0.2)
 
 
 def test_the_readmes_commands(tmp_path, monkeypatch, lensmill):

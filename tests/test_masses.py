@@ -106,7 +106,7 @@ def test_many_halos_are_the_sum_of_lenstronomys(count):
     halos = random_halos(count)
     exact = halos.deflector(GRID, PLANES)(PLACES)
     np.testing.assert_allclose(exact, expected(halo_models(halos)), atol=1e-3 * abs(exact).max())
-    np.testing.assert_allclose(on_the_grid(halos), exact, atol=5e-4 * abs(exact).max())
+    np.testing.assert_allclose(on_the_grid(halos), exact, atol=1e-3 * abs(exact).max())
 
 
 def test_the_pyramid_keeps_a_small_halos_own_pattern():

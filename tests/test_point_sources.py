@@ -8,9 +8,10 @@ import pytest
 from astropy.cosmology import Planck18
 from lenstronomy.LensModel.lens_model import LensModel
 from lenstronomy.LensModel.Solver.lens_equation_solver import LensEquationSolver
+from pyarrow import parquet
 from scipy.optimize import brentq
 
-from lensmill import KappaMap, LensmillError, Scene, Simulator
+from lensmill import KappaMap, LensmillError, Scene, Simulator, read_dataset
 from lensmill.physics.grid import Grid
 from lensmill.recipe.sky import SKY_CLASSES
 from lensmill.scene import ConvergenceMap, PowerLaw, Shear, Star
@@ -185,3 +186,13 @@ def test_lensed_quasars_and_pairs_of_stars_join_a_finders_set():
 def test_a_supernovas_keys_are_refused_for_a_quasar():
     with pytest.raises(LensmillError, match="phase is a supernova's"):
         without_a_host({"phase": 3})
+
+
+def test_the_recipe_for_quasars_runs(data, lensmill, tmp_path):
+    lensmill("run", data.parent / "recipes/quasars.yaml", "--count=10", "--output_dir", tmp_path)
+    rows = parquet.read_table(tmp_path / "truth.parquet").to_pylist()
+    for record, row in zip(read_dataset(tmp_path), rows, strict=True):
+        brightest = np.argmax(np.abs(row["image_magnification"]))
+        y, x = (np.argwhere(record.image[..., 0] == record.image.max())[0] - 79.5) * record.pixel_scale
+        assert np.hypot(np.subtract(row["image_x"], x), np.subtract(row["image_y"], y))[brightest] < 0.06
+        assert row["image_delay"] == sorted(row["image_delay"]) and len(row["image_x"]) >= row["images"] >= 2

@@ -14,8 +14,9 @@ import zipfile
 
 import pytest
 
-from lensmill import storage
+from lensmill import Simulator, read_dataset, storage
 from tests import services
+from tests.scenes import with_plugins
 from tests.support import ROOT, finish, manifest, recipe_file, shards, start
 from tests.test_processes import assert_gone, under_way
 
@@ -49,6 +50,12 @@ def test_the_main_job_gives_the_local_bytes_after_a_worker_is_killed(runner, tmp
     finish(process)
     assert shards(tmp_path / "out") == shards(tmp_path / "local")
     assert_gone(children)
+
+
+def test_plug_ins_reach_the_workers(runner, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(json.dumps(values := with_plugins(tmp_path)))
+    finish(start("run", tmp_path / "recipe.yaml", "--output_dir", tmp_path / "out", *runner))
+    assert list(read_dataset(tmp_path / "out")) == list(Simulator(values))
 
 
 @pytest.mark.parametrize(

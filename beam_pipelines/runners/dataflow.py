@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import re
 import shlex
+import sys
 import tempfile
 import time
 import zipfile
@@ -90,6 +91,8 @@ def _metadata() -> str:
     for requirement in metadata.requires("lensmill") or ():
         if "extra ==" not in requirement and (found := re.match(r"([\w.-]+)(\[.*?\])?", requirement)):
             lines.append(f"Requires-Dist: {found[0]}=={metadata.version(found[1])}")
+    if "lenstronomy" in sys.modules:  # The trial of a recipe that names one of its profiles imported it.
+        lines.append(f"Requires-Dist: lenstronomy=={metadata.version('lenstronomy')}")
     return "\n".join(lines) + "\n"
 
 

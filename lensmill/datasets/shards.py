@@ -14,7 +14,7 @@ from lensmill import storage
 from lensmill.datasets.manifest import Shard
 from lensmill.datasets.output import Output, Receipt
 from lensmill.datasets.output_folder import is_still_ours
-from lensmill.datasets.truth import write_piece
+from lensmill.datasets.truth import compact, write_piece
 from lensmill.errors import OutputError
 from lensmill.records.example import Features, encode_example
 from lensmill.records.layout import LayoutFinder
@@ -77,7 +77,7 @@ class ShardWriter:
             self._rejected[element.reason] += 1
             return
         if slot and slot.truth:
-            self._truth.append({**slot.truth, "position": self._count})
+            self._truth.append(compact(slot.truth) | {"position": self._count})
         self._records.add(encode_example(element) if isinstance(element, dict) else element.to_bytes())
         self._layout_finder.add(element)
         self._count += 1

@@ -10,7 +10,17 @@ from lensmill.datasets.manifest import TRUTH_FILE
 from lensmill.errors import InputError, JobError
 from lensmill.records.slots import Truth
 
-_GROUP_ROWS = 50_000
+_GROUP_ROWS, _GROUP_ENTRIES = 50_000, 8_000_000
+"""A row group ends at so many rows, or so many entries of lists."""
+_LONG = 100
+
+
+def compact(row: Truth) -> Truth:
+    """A copy whose long lists of floats, such as those of halos, are arrays a quarter of their size."""
+    import numpy as np
+
+    long = (name for name, each in row.items() if type(each) is list and len(each) > _LONG)
+    return row | {name: np.array(row[name]) for name in long if set(map(type, row[name])) == {float}}
 
 
 def write_piece(path: str, rows: Sequence[Truth]) -> None:
@@ -97,8 +107,22 @@ def _groups(pieces: Mapping[str, str], schema: Any) -> Iterator[Any]:
     held = schema.empty_table()
     for piece in pieces.items():
         held = pa.concat_tables([held, _read(*piece)], promote_options="permissive")
-        while len(held) >= _GROUP_ROWS:
-            yield held.slice(0, _GROUP_ROWS)
-            held = held.slice(_GROUP_ROWS)
+        while rows := _full_group(held):
+            yield held.slice(0, rows)
+            held = held.slice(rows)
     if len(held):
         yield held
+
+
+def _full_group(held: Any) -> int:
+    """How many of the first rows fill a group; 0 if all of them do not."""
+    import numpy as np
+    from pyarrow import compute, types
+
+    if len(held) < _GROUP_ROWS and held.nbytes < _GROUP_ENTRIES:
+        return 0
+    first, entries = held.slice(0, _GROUP_ROWS), np.zeros(min(len(held), _GROUP_ROWS))
+    for column in (each for each in first.columns if types.is_list(each.type)):
+        entries += compute.list_value_length(column).fill_null(0).to_numpy()
+    rows = min(int(entries.cumsum().searchsorted(_GROUP_ENTRIES)) + 1, _GROUP_ROWS)
+    return rows if rows <= len(held) else 0

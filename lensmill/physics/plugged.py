@@ -22,7 +22,7 @@ class PluginSettings(Settings):
     """A class of the user's, with its parameters."""
 
     kind: Literal["custom"]
-    model: Code = Field(description="Its name in lenstronomy, or the class as module:Class.")
+    model: Code = Field(description="The class, as module:Class.")
     parameters: dict[str, Drawn] = Field({}, description="Its keyword arguments, each a drawn number.")
     options: dict[str, JsonValue] = Field({}, description="Further ones, which it gets as they are written.")
 

@@ -74,7 +74,7 @@ def black_body(nanometres: Sequence[float], kelvins: float) -> list[float]:
 class PointSources(Settings):
     """A quasar or a supernova in the source galaxy."""
 
-    kind: Literal["quasar", "supernova"] = "quasar"
+    kind: Literal["quasar", "supernova"] = Field("quasar", description="It decides the colours.")
     share: float = Field(1, ge=0, le=1, description="The share of the candidates that have one.")
     magnitude: Annotated[Drawn, AfterValidator(within(5, 99))] = as_written(
         {"uniform": (21, 24)},

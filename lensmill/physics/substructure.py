@@ -23,7 +23,7 @@ _PIVOT_MASS = 1e8
 _CONCENTRATIONS = (1, 200)
 _BINS_PER_DECADE = 20
 _NARROWING = 0.8
-"""The share of its angle that the cone behind the lens has lost at the source, as in pyHalo and paltas."""
+"""The share of its angle that the cone behind the lens has lost at the source, as in paltas."""
 
 
 class MassConcentration(Settings):

@@ -23,6 +23,12 @@ _PREFACE = """\
 # For real data, give galaxies {kind: cosmos, path: FOLDER} and kappa {kind: maps, path: FOLDER}.
 """
 _NUMBERED = {"type": ["integer", "array"], "items": {"type": ["integer", "string"]}}
+_PLUGGED = {
+    "type": "object",
+    "required": ["kind"],
+    "properties": {"kind": {"type": "string", "pattern": "[:A-Z]"}},
+}
+"""A plug-in or a profile of lenstronomy, whose keys are its own."""
 _FILLED_BY_A_PRESET = ("Survey", "Band", "GaussianPsf", "MoffatPsf", "OpticalPsf", "ImagePsf")
 
 
@@ -93,10 +99,14 @@ def _lenient(node: Any, key: str = "") -> Any:
     is_list = "items" in node  # The `bands` of a stretch are always three names.
     if key == "bands" and is_list:
         node["items"] = {"anyOf": [{"type": "string"}, node["items"]]}
+    if key in ("galaxies", "kappa") and is_list:
+        node["items"] = {"anyOf": [node["items"], _PLUGGED]}
     if key in ("galaxies", "kappa", "bands", "sed") and is_list:
         return {**about, "anyOf": [node, node["items"]]}
     other = {
         "sample": {"type": "number"},
+        "mass": _PLUGGED,
+        "profile": _PLUGGED,
         "key": _NUMBERED,
         "weight_key": _NUMBERED,
         "rotate_by": {"const": 90},

@@ -1,18 +1,18 @@
 """What all the masses of a scene do to light: on the grid, and to a single point."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from lensmill.arrays import Image
+from lensmill.arrays import Image, Positions
 from lensmill.physics.cosmology import Plane, Planes
 from lensmill.physics.einstein_radius import effective_radius
 from lensmill.physics.grid import Grid
-from lensmill.physics.kernels.cubic import sampled
+from lensmill.physics.kernels.cubic import sampled, sampled_roughly
 from lensmill.physics.lens_equation import (
     FAINTEST_COUNTED,
     Cells,
@@ -62,6 +62,8 @@ class Lensing:
                 self.measured = (
                     mass.add_deflection(self._in_the_lens_plane, grid, self._planes) or {}
                 ) | self.measured
+        self._searches: dict[tuple[complex, float], tuple[list[PointImage], Iterator[PointImage]]] = {}
+        """For each point: the images that were counted so far, and the search for more."""
         self._alphas: dict[float, Image] = {}
         self.alpha = self._alpha_to(self._planes.source)
         """Planes x and y in subpixels: a ray's position in the image, less that in the source's plane."""
@@ -82,10 +84,17 @@ class Lensing:
 
     def count_images(self, source: Light, enough: int | None = None) -> int:
         """Those of a source's centre that lie in the image and are not faint. It stops at `enough`."""
-        paths = LightPaths(self._quick_lenses, self._scene.plane_of(source))
-        cells = cells_near(source.centre, self.alpha_for(source), self._grid)
-        images = solve(source.centre, paths.landing, cells, FAINTEST_COUNTED, exactly=False)
-        return len(list(islice(filter(self.is_counted, images), enough)))
+        plane = self._scene.plane_of(source)
+        if (key := (source.centre, plane.z)) not in self._searches:
+            paths = LightPaths(self._lenses(self._grid, sampled), plane)
+            cells = cells_near(source.centre, self._alpha_to(plane), self._grid)
+            self._searches[key] = (
+                [],
+                solve(source.centre, paths.landing, cells, FAINTEST_COUNTED, exactly=False),
+            )
+        found, search = self._searches[key]
+        found += islice(filter(self.is_counted, search), enough and max(enough - len(found), 0))
+        return len(found)
 
     def is_counted(self, image: PointImage | TimedImage) -> bool:
         """Whether an image is one of the truth's `images`."""
@@ -98,7 +107,7 @@ class Lensing:
         grid, plane = self._grid, self._scene.plane_of(source)
         for frames in range(_MOST_FRAMES + 1):
             wide = Grid.around(0, grid.side * 3**frames, grid.subpixel) if frames else grid
-            paths = LightPaths(self._exact_lenses(wide), plane)
+            paths = LightPaths(self._lenses(wide), plane)
             rim = _RIM * (grid.pixels * grid.step * 3**frames * grid.subpixel / 2)
             if (((paths.landing(rim) - source.centre) * rim.conj()).real > 0).all():
                 break  # Every ray from this far out lands beyond the source.
@@ -119,23 +128,17 @@ class Lensing:
     def _ring(self) -> tuple[float, complex]:
         return effective_radius(self.alpha, self._grid.place(self._centre), 1.0)
 
-    @cached_property
-    def _quick_lenses(self) -> list[ThinLens]:
-        """Halos are read from their tables."""
-        grid, lenses = self._grid, []
+    def _lenses(self, grid: Grid, sampler: Callable[..., Positions] | None = None) -> Iterator[ThinLens]:
+        """With a `sampler`, halos are read from their tables."""
         for number, mass in enumerate(self._scene.masses):
-            planes, table = self._scene.planes_of(mass), self._tables.get(number)
-            if table is None:
-                lenses.append(ThinLens(mass.deflector(grid, planes), planes))
-            else:
-                lenses.append(
-                    ThinLens(partial(sampled, table, grid.place(0), 1 / grid.subpixel, grid.subpixel), planes)
+            planes = self._scene.planes_of(mass)
+            if sampler and number in self._tables:
+                table = self._tables[number]
+                yield ThinLens(
+                    partial(sampler, table, grid.place(0), 1 / grid.subpixel, grid.subpixel), planes
                 )
-        return lenses
-
-    def _exact_lenses(self, grid: Grid) -> Iterator[ThinLens]:
-        for mass in self._scene.masses:
-            yield ThinLens(mass.deflector(grid, planes := self._scene.planes_of(mass)), planes)
+            else:
+                yield ThinLens(mass.deflector(grid, planes), planes)
 
     def _alpha_to(self, source: Plane) -> Image:
         if source.z not in self._alphas:
@@ -145,7 +148,8 @@ class Lensing:
                 alpha = self._in_the_lens_plane if ratio == 1 else ratio * self._in_the_lens_plane
             else:
                 alpha, rays = self._blank(), self._grid.positions().ravel()
-                self._grid.add_to(alpha, rays - LightPaths(self._quick_lenses, source).landing(rays))
+                paths = LightPaths(self._lenses(self._grid, sampled_roughly), source)
+                self._grid.add_to(alpha, rays - paths.landing(rays))
             self._alphas[source.z] = alpha
         return self._alphas[source.z]
 

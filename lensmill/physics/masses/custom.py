@@ -42,11 +42,16 @@ class CustomMass(Mass):
 
     def deflector(self, grid: Grid, planes: Planes) -> Deflector:
         def deflect(positions: Positions) -> Positions:
-            with blamed_on(f"{type(self).__name__}.deflection"), np.errstate(all="ignore"):
+            with blamed_on(self._title), np.errstate(all="ignore"):
                 x, y = self.deflection(positions.real - self.x, positions.imag - self.y, planes)
                 found = np.broadcast_to(np.asarray(x, float) + 1j * np.asarray(y, float), positions.shape)
             # A singular profile has no value at its very centre, where a ray may happen to pass.
-            return np.where(np.isfinite(found) | (positions != complex(self.x, self.y)), found, 0)
+            is_finite = np.isfinite(found)
+            for place in positions[~is_finite & (abs(positions - self.shape(planes).centre) > 1e-6)][:1]:
+                raise SettingsError(
+                    f"{self._title}: it is not finite at ({place.real:.4g}, {place.imag:.4g})"
+                )
+            return np.where(is_finite, found, 0)
 
         return deflect
 
@@ -63,6 +68,10 @@ class CustomMass(Mass):
         raise SettingsError(
             f"{type(self).__name__} has no model in lenstronomy; give it a method lenstronomy"
         )
+
+    @property
+    def _title(self) -> str:
+        return f"{type(self).__name__}.deflection"
 
 
 class CustomMassSet(PluginSettings, MassSettings):
@@ -81,10 +90,10 @@ class LenstronomyMass(CustomMass):
 
     def deflection(self, x: Floats, y: Floats, planes: Planes) -> tuple[ArrayLike, ArrayLike]:
         model, names = _profile(self.model, planes)
-        try:
-            return model.alpha(x, y, [self._arguments(names, 0)])
-        except TypeError as error:
-            raise SettingsError(f"{self.model}: {error}; its parameters are {', '.join(names)}") from None
+        for name in (name for name in self.parameters if name not in names):
+            raise SettingsError(f"{self.model} has no parameter {name!r}; {suggestion(name, names)}")
+        x, y = model.alpha(x, y, [self._arguments(names, 0)])
+        return x, y
 
     def shape(self, planes: Planes) -> Ellipse:
         own = self.parameters.get
@@ -111,6 +120,10 @@ class LenstronomyMass(CustomMass):
             )
         return replace(self, parameters={**self.parameters, "theta_E": theta_e})
 
+    @property
+    def _title(self) -> str:
+        return self.model
+
     def _arguments(self, names: list[str], shift: complex) -> dict[str, float]:
         values = dict(self.parameters)
         for x, y in (pair for pair in _CENTRES if pair[0] in names):
@@ -122,7 +135,7 @@ class LenstronomySet(MassSettings):
     """With `survey` only: a profile of lenstronomy. `kind: SIE`, with its parameters, is short for it."""
 
     kind: Literal["lenstronomy"]
-    model: str = Field(description="Its name in lenstronomy, or the class as module:Class.")
+    model: str = Field(description="Its name in lenstronomy.")
     parameters: dict[str, Drawn] = Field({}, description="Its keyword arguments, each a drawn number.")
 
     def draw(
@@ -145,8 +158,7 @@ def _profile(name: str, planes: Planes) -> tuple[Any, list[str]]:
             f"the kind {name} needs lenstronomy: pip install 'lensmill[lenstronomy]'"
         ) from None
     if name not in known:
-        near = suggestion(name, map(str.lower, known))
-        raise SettingsError(f"lenstronomy has no profile {name!r}; {near}, in lenstronomy's capitals")
+        raise SettingsError(f"lenstronomy has no profile {name!r}; {suggestion(name, known)}")
     with blamed_on(name):
         cosmology = astropy_model(planes.lens.cosmology)
         model = LensModel([name], z_lens=planes.lens.z, z_source=planes.source.z, cosmo=cosmology)
