@@ -72,12 +72,11 @@ def main() -> None:
     misses, widths = errors(model, arguments.folder, "val")
     scale = np.quantile(np.abs(misses / widths), 2 * norm.cdf(1) - 1)
     misses, widths = errors(model, arguments.folder, "test")
+    widths *= scale
     print(f"The errors were multiplied by {scale:.2f}. On {len(misses):,} lenses of the split test:")
-    print(
-        f"bias {misses.mean():+.4f}″, scatter {misses.std():.4f}″, median error {scale * np.median(widths):.4f}″"
-    )
+    print(f"bias {misses.mean():+.4f}″, scatter {misses.std():.4f}″, median error {np.median(widths):.4f}″")
     for level in (0.5, 0.683, 0.9, 0.954):
-        inside = np.abs(misses) < norm.ppf(0.5 + level / 2) * scale * widths
+        inside = np.abs(misses) < norm.ppf(0.5 + level / 2) * widths
         print(f"{level:.1%} intervals hold {inside.mean():.1%} of the true radii")
 
 

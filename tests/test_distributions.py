@@ -129,6 +129,11 @@ def test_a_table_may_be_of_any_format(tmp_path, suffix):
     assert list(columns(values, "theta_e")[0]) == [0.75, 1.25]
 
 
+def test_min_and_max_clip_a_column(table):
+    values = analytic({"theta_e": table("radius", in_order=True, min=0.63, max=0.67)}, count=5)
+    assert columns(values, "theta_e")[0] == pytest.approx([0.63, 0.63, 0.64, 0.66, 0.67])
+
+
 def test_a_columns_unit_is_not_ignored(tmp_path):
     Table({"radius": [0.02]}, units={"radius": "arcmin"}).write(path := tmp_path / "lenses.fits")
     column = {"table": str(path), "column": "radius"}

@@ -125,11 +125,11 @@ def test_long_lists_make_short_row_groups_however_the_rows_were_divided(tmp_path
 def test_the_recipe_for_inference_runs(data, lensmill, tmp_path):
     lensmill("run", data.parent / "recipes/inference.yaml", "--count=15", "--output_dir", tmp_path)
     train, test = (list(read_dataset(tmp_path / split)) for split in ("train", "test"))
-    densities = [{float(each.extras["subhalo_density"]) for each in split} for split in (train, test)]
+    densities = [{each.extras["subhalo_density"].item() for each in split} for split in (train, test)]
     assert len(densities[0]) == 12 and list(densities[1]) == pytest.approx([0.1])
     assert not {each.galaxy_id for each in train} & {each.galaxy_id for each in test}
     assert regenerate(tmp_path / "test", 2) == test[2]
     rows = parquet.read_table(tmp_path / "train/truth.parquet").to_pydict()
-    assert [float(each.extras["e1"]) for each in train] == pytest.approx(rows["e1"]) and min(
+    assert [each.extras["e1"].item() for each in train] == pytest.approx(rows["e1"]) and min(
         rows["images"]
     ) >= 2

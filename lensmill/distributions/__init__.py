@@ -33,8 +33,8 @@ _FAR = 4
 _PAIRED = ("uniform", "log_uniform", "normal", "log_normal")
 FORMS = (*_PAIRED, "choice", "table", "function")
 _GOES_WITH = {
-    "min": ("normal", "log_normal"),
-    "max": ("normal", "log_normal"),
+    "min": ("normal", "log_normal", "table"),
+    "max": ("normal", "log_normal", "table"),
     "weights": ("choice",),
     "column": ("table", "function"),
     "unit": ("table",),
@@ -57,8 +57,8 @@ class Distribution(Settings):
     log_normal: tuple[Parameter, Parameter] | None = Field(
         None, description="The median, and scatter in dex."
     )
-    min: float | None = Field(None, description="Where `normal` or `log_normal` is cut below.")
-    max: float | None = Field(None, description="Where it is cut above.")
+    min: float | None = Field(None, description="Where a normal is cut below, or a column is clipped.")
+    max: float | None = Field(None, description="The same above.")
     choice: tuple[float, ...] | None = Field(None, min_length=1, description="The values to choose from.")
     weights: tuple[NonNegative, ...] | None = Field(None, description="The weight of each; equal if unset.")
     table: Location | None = Field(None, description="A CSV, Parquet, FITS or plain text table.")

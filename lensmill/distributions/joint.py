@@ -175,9 +175,12 @@ def _checked_cells(table: Catalogue, number: Distribution) -> NDArray[np.float64
             "such as `unit: arcsec`"
         )
     cells = table.numbers(column, number.unit or "")
+    if (number.min, number.max) != (None, None):
+        cells = np.clip(cells, number.min, number.max)
     for row in np.flatnonzero(~(np.isfinite(cells) & (cells >= low) & (cells <= high))):
         value = "blank" if math.isnan(cells[row]) else f"{cells[row]:g}"
-        raise InputError(f"{table.path}: row {row + 1}: {column} {_misfit(value, number)}")
+        remedy = "" if value == "blank" else "; mend the row, or clip the column with min or max"
+        raise InputError(f"{table.path}: row {row + 1}: {column} {_misfit(value, number)}{remedy}")
     return cells
 
 

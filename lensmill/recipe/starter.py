@@ -72,7 +72,7 @@ def _flow(value: Any) -> str:
 def recipe_schema() -> dict[str, Any]:
     """Takes recipes as people write them. It checks keys, types and ranges, each key on its own."""
     schema = TypeAdapter(LensRecipe | SurveyRecipe).json_schema()
-    for name, section in schema["$defs"].items():
+    for name, section in (each for each in schema["$defs"].items() if "properties" in each[1]):
         section["additionalProperties"] = False
         if name in _FILLED_BY_A_PRESET:
             section.pop("required", None)
