@@ -340,7 +340,10 @@ def test_records_show_themselves():
 def test_the_truth_is_distributed_as_it_was_released(data, run):
     recipe = data.parent / "recipes/real.yaml" if run == "real" else distributions.SURVEY
     simulator = Simulator(recipe, splits=None, count=2000)
-    found = distributions.samples(list(map(simulator.truth, range(len(simulator)))))
+    rows = list(map(simulator.truth, range(len(simulator))))
+    for row in (row for row in rows if row.get("images") in (3, 5)):
+        row["images"] -= 1  # The release did not count a bright central image.
+    found = distributions.samples(rows)
     frozen = {
         name: each
         for name, each in json.loads(distributions.FROZEN.read_text()).items()

@@ -294,8 +294,12 @@ def test_stars_reach_lenstronomy_as_point_sources():
     stars = api.magnitude2amplitude(kwargs_ps_mag=values["kwargs_ps_mag"])[2]
     theirs, ours = api.image_model_class().point_source(stars), made.render(scene).image[..., 1]
     assert theirs.argmax() == ours.argmax() and theirs.sum() == pytest.approx(ours.sum(), rel=0.01)
-    with pytest.raises(LensmillError, match="lensed Star"):
-        replace(scene, sources=scene.lights).to_lenstronomy()
+    lensed = replace(scene, sources=[replace(scene.lights[0], x=0.2, y=-0.1)], lights=[])
+    models, values = lensed.to_lenstronomy("r")
+    api = SimAPI(48, camera | {"data_count_unit": "e-", "psf_type": "GAUSSIAN", "seeing": 0.25}, models)
+    stars = api.magnitude2amplitude(kwargs_ps_mag=values["kwargs_ps_mag"])[2]
+    theirs = api.image_model_class().point_source(stars, values["kwargs_lens"])
+    assert theirs.sum() == pytest.approx(made.render(lensed).image[..., 1].sum(), rel=0.01)
 
 
 def test_masked_arcs_give_no_signal():

@@ -282,7 +282,7 @@ def test_any_value_of_a_preset_can_be_overridden():
         ),
         (recipe({"source": {"colours": {"z": 1}}}), "there is no band 'z'"),
         (
-            recipe({"z_lens": {"normal": [0.5, 0.1]}}),
+            recipe({"z_lens": {"normal": [0.5, 0.2]}}),
             "survey.z_lens: must stay from 0.01 to 20; set min and max",
         ),
         (recipe({"pixels": 5000}), "must not exceed 4,096"),
