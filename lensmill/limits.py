@@ -3,6 +3,8 @@
 MAX_PIXELS = 8192
 MAX_RAYS = 4096
 """Along one side of a survey's supersampled grid."""
+MAX_PLANE_RAYS = 2**27
+"""Of all the planes of a line of sight together, whose deflections take 8 bytes for each."""
 MAX_COUNT = 10**10
 MAX_PARENTS = 10**8
 MAX_PARTICLES = 10**8

@@ -107,6 +107,12 @@ def test_too_many_halos_are_refused(section):
         Simulator(analytic(survey={section: {"min_mass": 1e4, "radius": 6}}))[0]
 
 
+def test_more_planes_than_fit_in_memory_are_refused():
+    survey = {"pixels": 1003, "psf_pixels": 21, "supersampling": 2, "line_of_sight": {"planes": 33}}
+    with pytest.raises(LensmillError, match="planes: at most 32 fit in memory with 2,048 rays"):
+        Simulator(analytic(survey=survey))
+
+
 def test_long_lists_make_short_row_groups_however_the_rows_were_divided(tmp_path, monkeypatch):
     monkeypatch.setattr(truth, "_GROUP_ENTRIES", 1000)
     rows = [{"example_id": n, "subhalo_x": [n / 3] * (40 * n)} for n in range(12)]

@@ -11,7 +11,7 @@ from lensmill.array_files.settings import SkyImages, by_band, paths_of
 from lensmill.distributions import Drawn, DrawnNonNegative, DrawnOffset, DrawnPosition, DrawnPositive, within
 from lensmill.errors import SettingsError
 from lensmill.inputs.images.settings import Hosts, RealObjects
-from lensmill.limits import MAX_RAYS
+from lensmill.limits import MAX_PLANE_RAYS, MAX_RAYS
 from lensmill.physics.bands import Band, ImagePsf
 from lensmill.physics.ellipticity import Component, Components
 from lensmill.physics.masses import MassSettings, analytic_kinds
@@ -383,8 +383,10 @@ class Survey(Settings):
             raise ValueError(f"there is no band {name!r}; {suggestion(name, names)}")
         if self.psf_pixels % 2 == 0:
             raise ValueError(f"psf_pixels {self.psf_pixels} is even, so the PSF has no centre")
-        if (self.pixels + self.psf_pixels) * self.supersampling > MAX_RAYS:
+        if (rays := (self.pixels + self.psf_pixels) * self.supersampling) > MAX_RAYS:
             raise ValueError(f"(pixels + psf_pixels) × supersampling must not exceed {MAX_RAYS:,}")
+        if self.line_of_sight and self.line_of_sight.planes > (most := MAX_PLANE_RAYS // rays**2):
+            raise ValueError(f"line_of_sight.planes: at most {most} fit in memory with {rays:,} rays a side")
         area = ((self.pixels + self.psf_pixels) * self.pixel_scale / 60) ** 2
         if self.field_galaxies and (number := self.field_galaxies.density * area) > _MOST_FIELD_GALAXIES:
             raise ValueError(

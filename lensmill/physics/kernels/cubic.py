@@ -65,30 +65,30 @@ def sampled(table: Image, origin: complex, scale: float, factor: float, position
     return found
 
 
+@inlined
+def _bilinear(
+    table: Image, plane: int, top: np.uint32, left: np.uint32, down: np.float32, across: np.float32
+) -> np.float32:
+    bottom, right = top + np.uint32(1), left + np.uint32(1)
+    a, b = table[plane, top, left], table[plane, top, right]
+    c, d = table[plane, bottom, left], table[plane, bottom, right]
+    return np.float32(a + across * (b - a) + down * (c - a + across * (d - c - b + a)))
+
+
 @compiled
 def sampled_roughly(
     table: Image, origin: complex, scale: float, factor: float, positions: Positions
 ) -> Positions:
     """`sampled`, but bilinearly: four times as quick, and enough for a picture."""
-    found, last, one = np.empty(len(positions), np.complex128), table.shape[1] - 1.001, np.uint32(1)
+    found, last = np.empty(len(positions), np.complex128), table.shape[1] - 1.001
     for n in range(len(positions)):
         x, y = origin.real + scale * positions[n].real, origin.imag + scale * positions[n].imag
         x, y = min(x, last) if x > 0 else 0.0, min(y, last) if y > 0 else 0.0
         left, top = np.uint32(x), np.uint32(y)
         across, down = np.float32(x - left), np.float32(y - top)
-        a, b, c, d = (
-            table[0, top, left],
-            table[0, top, left + one],
-            table[0, top + one, left],
-            table[0, top + one, left + one],
+        in_x, in_y = (
+            _bilinear(table, 0, top, left, down, across),
+            _bilinear(table, 1, top, left, down, across),
         )
-        in_x = a + across * (b - a) + down * (c - a + across * (d - c - b + a))
-        a, b, c, d = (
-            table[1, top, left],
-            table[1, top, left + one],
-            table[1, top + one, left],
-            table[1, top + one, left + one],
-        )
-        in_y = a + across * (b - a) + down * (c - a + across * (d - c - b + a))
         found[n] = complex(factor * in_x, factor * in_y)
     return found
