@@ -102,7 +102,8 @@ class Plugin(str):
                     seen |= new
         if self._top not in found:
             raise SettingsError(
-                f"{self}: there is no module {self._top}; put {self._top}.py beside the recipe, or install it"
+                f"{self}: there is no module {self._top}; put {self._top}.py or {self._top}/__init__.py "
+                "beside the recipe, or install it"
             )
         return found
 

@@ -26,7 +26,7 @@ from lensmill.simulation.remarks import warn_of
 from lensmill.simulation.scene import Scene
 from lensmill.simulation.streams import Streams
 from lensmill.simulation.survey_renderer import SurveyRenderer
-from lensmill.simulation.tables import check_tables
+from lensmill.simulation.tables import check_look_ups
 
 
 class Simulator:
@@ -92,7 +92,7 @@ class Simulator:
     def _candidates(self) -> Candidates:
         if isinstance(self._parents, TemporaryPools):  # In a job, the command has said them.
             warn_of(self._recipe)
-            check_tables(self._recipe)
+            check_look_ups(self._recipe)
         return Candidates.of(self._recipe, self.split, self._parents)
 
     @cached_property

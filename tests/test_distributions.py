@@ -307,3 +307,56 @@ def test_labels_of_an_idealised_recipe_and_a_mistaken_one():
     assert simulator[1].extras["kappa_factor"] == pytest.approx([simulator.truth(1)["kappa_factor"]])
     with pytest.raises(LensmillError, match="no column 'shear1'; did you mean 'shear_1'"):
         Simulator(analytic(survey={"labels": ["shear1"]}))[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("# radius\n0.7\n0.9\n", "radius"),
+        ("0.7\n0.9\n", "col1"),
+        ("# From a paper of ours\n\n# name radius\na 0.7\nb 0.9\n", "radius"),
+    ],
+)
+def test_plain_columns_are_found_under_any_comments(tmp_path, text, column):
+    (path := tmp_path / "lenses.txt").write_text(text)
+    simulator = Simulator(
+        analytic({"theta_e": {"table": str(path), "column": column, "in_order": True}}, count=2)
+    )
+    assert [simulator.truth(n)["theta_e"] for n in range(2)] == [0.7, 0.9]
+
+
+def test_a_row_that_is_commented_out_is_not_used(tmp_path):
+    (path := tmp_path / "lenses.csv").write_text("name,radius\na,0.7\n#b,0.8\nc,0.9\n")
+    with pytest.raises(LensmillError, match="line 3: may be a comment or a row"):
+        Simulator(analytic({"theta_e": {"table": str(path), "column": "radius"}}))[0]
+
+
+def test_a_unit_that_does_not_suit_is_refused(table, tmp_path):
+    with pytest.raises(LensmillError, match="states no unit to convert from"):
+        Simulator(analytic({"theta_e": table("radius", unit="deg")}))[0]
+    Table({"size": [0.3]}, units={"size": "arcsec"}).write(path := tmp_path / "sizes.ecsv")
+    source = {"half_light_radius": {"table": str(path), "column": "size"}}
+    with pytest.raises(LensmillError, match="set radius_unit: arcsec"):
+        Simulator(analytic(survey={"source": source}))[0]
+    row = Simulator(analytic(survey={"source": source | {"radius_unit": "arcsec"}})).truth(0)
+    assert row["source_radius"] == pytest.approx(0.3)
+
+
+def test_a_function_must_draw_from_its_generator(tmp_path):
+    (tmp_path / "sizes.py").write_text(
+        "import numpy as np\ndef good(rng): return np.array(0.75)\ndef bad(rng): return 1 + np.random.rand()"
+    )
+    good, bad = (analytic({"theta_e": {"function": f"{tmp_path}/sizes:{name}"}}) for name in ("good", "bad"))
+    assert Simulator(good).truth(0)["theta_e"] == 0.75
+    with pytest.raises(LensmillError, match="two results for one seed"):
+        Simulator(bad)[0]
+
+
+def test_a_split_that_repeats_the_kind_keeps_the_other_keys():
+    keys = {
+        "splits": {"train": 0.5, "test": 0.5},
+        "per_split": {"test": {"kappa": {"kind": "power_law", "slope": 2.3}}},
+    }
+    values = analytic(kappa=[{"kind": "power_law", "theta_e": 0.8}], **keys)
+    row = Simulator(values, split="test").truth(0)
+    assert (row["theta_e"], row["slope"]) == (0.8, 2.3)

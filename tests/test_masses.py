@@ -70,10 +70,12 @@ def test_the_grid_and_single_rays_agree_with_the_exported_models(mass):
     np.testing.assert_allclose(on_the_grid(mass), theirs, rtol=3e-4, atol=1e-6)
 
 
-def test_multipoles_are_those_of_lenstronomys_combined_profile():
+@pytest.mark.parametrize("angle", [25, 125, -100])
+def test_multipoles_are_those_of_lenstronomys_combined_profile(angle):
     mass = PowerLaw(theta_e=1.2, slope=1.8, m3=0.02, m4=-0.03, m3_angle=10, m4_angle=-15, **POSED)
+    mass = replace(mass, angle=angle)
     poles = {"a3_a": 0.02, "a4_a": -0.03, "delta_phi_m3": np.radians(10), "delta_phi_m4": np.radians(-15)}
-    values = {"theta_E": 1.2, "gamma": 1.8, **poles, **theirs.shape(0.13, -0.31, 0.6, 25)}
+    values = {"theta_E": 1.2, "gamma": 1.8, **poles, **theirs.shape(0.13, -0.31, 0.6, angle)}
     found = mass.deflector(GRID, PLANES)(PLACES)
     np.testing.assert_allclose(found, expected([("EPL_MULTIPOLE_M3M4", values)]), rtol=1e-8)
 
@@ -217,3 +219,13 @@ def test_a_scene_with_impossible_masses_is_explained():
     scene = (simulator := Simulator(analytic())).scene(0)
     with pytest.raises(LensmillError, match="PowerLaw at z = 9 lies behind every source"):
         simulator.render(replace(scene, sources=[source], masses=[*scene.masses, PowerLaw(theta_e=1, z=9)]))
+
+
+def test_a_halo_keeps_its_offset_when_a_host_turns_the_stars():
+    row = NfwStars(**GALAXY, **POSED, halo_angle=70).reshaped(angle=100, axis_ratio=0.9).truth(PLANES)
+    assert (row["mass_angle"], row["dark_angle"], row["mass_axis_ratio"]) == (100, 145, 0.9)
+
+
+def test_a_halo_with_stars_can_lie_in_a_group():
+    row = Simulator(analytic({"kind": "nfw_stars"}, {"environment": {"groups": 1}})).truth(0)
+    assert row["in_group"] and row["theta_e"] < row["drawn_einstein_radius"]

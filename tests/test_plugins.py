@@ -88,6 +88,7 @@ def test_a_changed_model_stops_a_resume(plugged, lensmill, tmp_path):
         ("share * x, share * y", "share[:5], share[:5]", "Sphere.deflection: ValueError"),
         ("share * x, share * y", "np.sqrt(x), y", "Sphere.deflection: .*not finite"),
         ("np.exp(", "0 * np.exp(", "Disk.brightness: its sum must be finite and above 0"),
+        ("steepness: float =", "e1: float = 0\n    steepness: float =", "not e1 and e2"),
         ("import numpy as np", "import numpy as", "SyntaxError"),
     ],
 )
@@ -117,3 +118,27 @@ def test_the_schema_takes_plug_ins(plugged):
     jsonschema.validate(plugged, recipe_schema())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(plugged | {"kappa": {"kind": "sphere"}}, recipe_schema())
+
+
+def test_surroundings_do_not_move_a_profiles_own_centre():
+    mass, survey = {"kind": "SIS", "theta_E": 1, "center_x": 0.3}, {"lens_x": 0.1, "lens_y": 0}
+    row = Simulator(analytic(survey=survey | {"environment": {"groups": 0}}, kappa=mass)).truth(0)
+    assert row["mass_x"] == pytest.approx(0.4)
+
+
+def test_a_group_needs_a_mass_with_an_einstein_radius():
+    mass = {"kind": "NFW", "Rs": 3, "alpha_Rs": 2}
+    with pytest.raises(LensmillError, match="set groups to 0"):
+        Simulator(analytic(survey={"environment": {}}, kappa=mass))[0]
+
+
+def test_a_plug_ins_fields_reach_it_and_the_truth_as_they_are_meant(plugged, tmp_path):
+    fields = "theta_e: float\n    order: int\n    e1: float = 0.0\n    e2: float = 0.25"
+    (tmp_path / "my_models.py").write_text(MODELS.replace("theta_e: float", fields))
+    plugged["kappa"]["order"] = {"choice": [3, 4]}
+    example = Simulator(plugged).example(0)
+    assert type(example.scene.masses[0].order) is int and example.truth["light_steepness"] == 1.678
+    assert [example.truth[name] for name in ("mass_axis_ratio", "mass_angle")] == pytest.approx([0.6, 45])
+    for keys, message in (({"order": 3.5}, "order is an int"), ({"x": 1}, "lensmill sets x")):
+        with pytest.raises(LensmillError, match=message):
+            Simulator(plugged, kappa=plugged["kappa"] | keys)[0]

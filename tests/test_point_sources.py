@@ -196,3 +196,8 @@ def test_the_recipe_for_quasars_runs(data, lensmill, tmp_path):
         y, x = (np.argwhere(record.image[..., 0] == record.image.max())[0] - 79.5) * record.pixel_scale
         assert np.hypot(np.subtract(row["image_x"], x), np.subtract(row["image_y"], y))[brightest] < 0.06
         assert row["image_delay"] == sorted(row["image_delay"]) and len(row["image_x"]) >= row["images"] >= 2
+
+
+def test_a_supernova_that_could_rise_slower_than_it_falls_is_refused_at_once():
+    with pytest.raises(LensmillError, match="rise must always be shorter than fall"):
+        Simulator(analytic(survey={"point_source": {"kind": "supernova", "rise": {"uniform": [3, 19]}}}))

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ _USUAL_NAMES = {
 }
 _BLANK = {"", "nan", "na", "n/a", "null", "none", "--", "-"}
 _TITLE_ROWS = 50
+_NUMBER = re.compile(r"[-+−]?\d[\d.,: ]*([eE][-+]?\d+)?")
 
 
 class Catalogue:
@@ -152,7 +153,7 @@ def _parquet(path: str, choose: Chooser) -> Columns:
 
 
 def _csv(path: str, choose: Chooser) -> Columns:
-    """Cells stay text, so an id keeps its zeros. A line that starts with # is a row if it has all cells."""
+    """Cells stay text, so an id keeps its zeros. A # starts a comment, unless it starts every row."""
     text = io.StringIO(storage.read_text(path), newline=None)
     if (start := list(islice(text, _TITLE_ROWS))) and start[0].startswith("# %ECSV"):
         return _astropy(path, choose)
@@ -161,9 +162,13 @@ def _csv(path: str, choose: Chooser) -> Columns:
     reader = csv.reader(islice(text, first, None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
     names = [name.strip().lstrip("# ") for name in next(reader, [])]
     cells: dict[int, list[str]] = {names.index(name): [] for name in choose(names)}
+    lines_by_mark: dict[bool, int] = {}
     for row in (row for row in reader if any(map(str.strip, row))):
-        if row[0].startswith("#") and len(row) != len(names):
+        if (is_marked := row[0].startswith("#")) and len(row) != len(names):
             continue
+        lines_by_mark.setdefault(is_marked, first + reader.line_num)
+        if len(lines_by_mark) > 1:
+            raise InputError(f"line {lines_by_mark[True]}: may be a comment or a row; delete it, or its #")
         if len(row) <= max(cells) or any(map(str.strip, row[len(names) :])):
             line = first + reader.line_num
             raise InputError(f"line {line}: it has {len(row)} cells, and the header has {len(names)}")
@@ -179,7 +184,7 @@ def _header_of(lines: Sequence[str]) -> tuple[int, str]:
     for number, line in enumerate(lines):
         delimiter = max("\t;|,", key=line.count)
         cells = [cell for each in line.split(delimiter) if (cell := each.strip(' "#\n'))]
-        has_number = any(re.fullmatch(r"[-+−]?\d[\d.,: ]*([eE][-+]?\d+)?", cell) for cell in cells)
+        has_number = any(map(_NUMBER.fullmatch, cells))
         if not line.startswith("#") and has_number and is_found:
             break
         if len(cells) > 1 and not has_number:
@@ -200,7 +205,22 @@ def _astropy(path: str, choose: Chooser) -> Columns:
             is_known = identify_format("read", Table, local, file, [], {})
         if is_known and not path.lower().endswith(".csv"):
             table = Table.read(local)
+        elif path.endswith(".gz"):
+            table = Table.read(local, format="ascii", converters={"*": str})
         else:
-            source = local if path.endswith(".gz") else storage.read_text(path).splitlines()
-            table = Table.read(source, format="ascii", converters={"*": str})
+            lines = storage.read_text(path).splitlines()
+            table = Table.read(lines, converters={"*": str}, **_layout_of(lines))
     return {name: (table[name].tolist(), str(table[name].unit or "")) for name in choose(table.colnames)}
+
+
+def _layout_of(lines: Sequence[str]) -> dict[str, Any]:
+    """Astropy's guess misses a table of one column, and names that follow other comments."""
+    above = list(takewhile(lambda line: not line.strip() or line.startswith("#"), lines))
+    cells = "".join(lines[len(above) :][:1]).split()
+    if any(_NUMBER.fullmatch(cell) and "," not in cell for cell in cells):
+        for number, names in enumerate(line.lstrip("#").split() for line in above if line.strip()):
+            if len(names) == len(cells) and not any(map(_NUMBER.fullmatch, names)):
+                return {"format": "ascii.commented_header", "header_start": number, "guess": False}
+        if len(cells) == 1:
+            return {"format": "ascii.no_header", "guess": False}
+    return {"format": "ascii"}

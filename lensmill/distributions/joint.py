@@ -15,6 +15,7 @@ from lensmill.array_files.catalogue import Catalogue
 from lensmill.distributions import Distribution
 from lensmill.distributions.laws import STANDARD_NORMAL
 from lensmill.errors import InputError, SettingsError
+from lensmill.plugins import Plugin
 from lensmill.settings import suggestion
 
 T = TypeVar("T")
@@ -45,12 +46,14 @@ class Joint:
     def cells(self, number: Distribution) -> NDArray[np.float64]:
         """A table's column, all of which lies in the range of its key."""
         if id(number) not in self._cells:
-            path = str(number.table)
-            if not (entry := storage.stat(path)):
-                raise InputError(f"{path}: no such table")
-            table = _table(entry, frozenset({str(number.column), *self._columns.get(path, ())}))
-            self._cells[id(number)] = _checked_cells(table, number)
+            self._cells[id(number)] = _checked_cells(self.table(number), number)
         return self._cells[id(number)]
+
+    def table(self, number: Distribution) -> Catalogue:
+        """The one that a number is from."""
+        if not (entry := storage.stat(path := str(number.table))):
+            raise InputError(f"{path}: no such table")
+        return _table(entry, frozenset({str(number.column), *self._columns.get(path, ())}))
 
 
 class Shared:
@@ -112,13 +115,20 @@ class Shared:
             self.notes[column] = drawn if first is None else (first + self.index) % len(cells)
         return float(cells[self.notes[column]])
 
+    def result_of(self, function: Plugin) -> Any:
+        """What a user's function gives this candidate, with numbers in place of arrays of no dimension."""
+        result = function.call(self.stream("function", function.short))
+        if isinstance(result, Mapping):
+            return {key: _scalar(value) for key, value in result.items()}
+        return _scalar(result)
+
     def _score(self, name: str, shared_by: int | None) -> float:
         return self.once((name, shared_by), lambda: seeds.normal(self.stream("named", name, shared_by)))
 
     def _returned(self, number: Distribution) -> float:
         function, column = number.function, number.column
         assert function
-        result = self.once(function, lambda: function.call(self.stream("function", function.short)))
+        result = self.once(function, lambda: self.result_of(function))
         if isinstance(result, Mapping):
             if column not in result:
                 problem = f"has no {column!r}" if column else "needs a column"
@@ -169,7 +179,12 @@ def _table(entry: storage.Entry, columns: frozenset[str]) -> Catalogue:
 
 def _checked_cells(table: Catalogue, number: Distribution) -> NDArray[np.float64]:
     column, (low, high) = str(number.column), number.bounds
-    if not number.unit and (stated := table.unit(column)) not in _OUR_UNITS:
+    stated = table.unit(column)
+    if number.unit and not stated:
+        raise InputError(
+            f"{table.path}: {column} states no unit to convert from; give it in the key's own, without `unit`"
+        )
+    if not number.unit and stated not in _OUR_UNITS:
         raise InputError(
             f"{table.path}: {column} is in {stated!r}; beside the column, give the unit that its key is in, "
             "such as `unit: arcsec`"
@@ -182,6 +197,10 @@ def _checked_cells(table: Catalogue, number: Distribution) -> NDArray[np.float64
         remedy = "" if value == "blank" else "; mend the row, or clip the column with min or max"
         raise InputError(f"{table.path}: row {row + 1}: {column} {_misfit(value, number)}{remedy}")
     return cells
+
+
+def _scalar(value: Any) -> Any:
+    return value.item() if type(value) is np.ndarray and not value.ndim else value
 
 
 def _misfit(value: str, number: Distribution) -> str:

@@ -35,6 +35,11 @@ class CustomLight(EllipticalLight):
     extent: ClassVar[float] = 8
     """It is drawn within this many of its radii."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if hasattr(self, "e1") or hasattr(self, "e2"):
+            raise SettingsError(f"{type(self).__name__}: its shape is axis_ratio and angle, not e1 and e2")
+
     @abstractmethod
     def brightness(self, x: Floats, y: Floats) -> ArrayLike:
         """In any unit, at arrays of positions in its own radii. x runs along the major axis."""
@@ -63,7 +68,9 @@ class CustomLight(EllipticalLight):
         return Patch((image / total).astype(np.float32), top, left)
 
     def truth(self) -> Truth:
-        return own_numbers(self, CustomLight) | {"radius": self.radius, **self.shape.columns()}
+        start = "light_" * (self.role == "lens")
+        own = {start + name: value for name, value in own_numbers(self, CustomLight).items()}
+        return own | {"radius": self.radius, **self.shape.columns()}
 
     def _at(self, offsets: Positions) -> Floats:
         """The tiny shift keeps samples off a cusp."""

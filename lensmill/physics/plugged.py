@@ -1,9 +1,9 @@
 """What a user's own mass and a user's own light share: the keys that name and build one."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, cast
 
 import numpy as np
 from pydantic import Field, JsonValue
@@ -14,7 +14,7 @@ from lensmill.plugins import Code
 from lensmill.seeds import below
 from lensmill.settings import Settings, suggestion
 
-T = TypeVar("T")
+_SHAPE = {"axis_ratio", "angle"}
 _OUR_KEYS = ("weight", "options")
 
 
@@ -26,16 +26,22 @@ class PluginSettings(Settings):
     parameters: dict[str, Drawn] = Field({}, description="Its keyword arguments, each a drawn number.")
     options: dict[str, JsonValue] = Field({}, description="Further ones, which it gets as they are written.")
 
-    def made(self, base: Callable[..., T], rng: np.random.Generator, **ours: Any) -> T:
+    def made(self, base: Any, rng: np.random.Generator, **ours: Any) -> Any:
         """One instance, whose own keys replace `ours`. A field `seed` gets a number of its own each time."""
         kind = self.model.load()
         if not (isinstance(kind, type) and base in kind.__mro__):
             raise SettingsError(f"{self.model.short}: must be a subclass of lensmill.scene.{base.__name__}")
-        known = [field.name for field in fields(kind)]
+        known = {field.name: field.type for field in fields(kind)}
         values = {name: each.draw(rng) for name, each in self.parameters.items()} | self.options
+        for name in sorted(values.keys() & {field.name for field in fields(base)} - _SHAPE):
+            raise SettingsError(f"{self.model.short}: lensmill sets {name}, from the survey's own keys")
         for name in (name for name in values if name not in known):
             hint = suggestion(name, known) if "__dataclass_fields__" in vars(kind) else "make it a dataclass"
             raise SettingsError(f"{self.model.short}: has no field {name!r}; {hint}")
+        for name in (name for name in self.parameters if known[name] in (int, "int")):
+            if values[name] != (whole := round(cast(float, values[name]))):
+                raise SettingsError(f"{self.model.short}: {name} is an int; give it a constant or a choice")
+            values[name] = whole
         if "seed" in known:
             ours["seed"] = below(2**53, rng)
         return self.model.call(**ours | values)

@@ -103,4 +103,8 @@ class PointSources(Settings):
         for key in ("phase", "rise", "fall", "temperature") if self.kind == "quasar" else ():
             if is_changed(self, key):
                 raise ValueError(f"{key} is a supernova's; add kind: supernova")
+        if self.rise.bounds[1] >= self.fall.bounds[0] and not (
+            self.rise.is_looked_up or self.fall.is_looked_up
+        ):
+            raise ValueError("rise must always be shorter than fall; set their min and max")
         return self

@@ -285,7 +285,9 @@ def _merged(value: Any, change: Any, key: str = "") -> Any:
     if not isinstance(change, Mapping) or change.keys() & FORMS:
         return change
     if key in ("galaxies", "kappa") and isinstance(value, list):
-        return change if "kind" in change else [_merged(each, change) for each in value]
+        sets = [each.as_json() if isinstance(each, Settings) else each for each in value]
+        is_alike = "kind" not in change or all(each.get("kind") == change["kind"] for each in sets)
+        return [_merged(each, change) for each in sets] if is_alike else change
     value = value.as_json() if isinstance(value, Settings) else value
     if not isinstance(value, Mapping) or change.get("kind", value.get("kind")) != value.get("kind"):
         return change

@@ -21,7 +21,7 @@ from lensmill.records.survey import SurveyImage
 from lensmill.simulation.parents import inputs_of, parent_sets
 from lensmill.simulation.pools import PoolFolder
 from lensmill.simulation.survey_population import lenses_of
-from lensmill.simulation.tables import check_tables, fingerprints_in, tables_in, tables_in_order
+from lensmill.simulation.tables import check_look_ups, fingerprints_in, tables_in, tables_in_order
 from lensmill.simulator import Simulator, simulator_with
 
 _BATCH_PIXELS = 2**18
@@ -55,7 +55,7 @@ class ExampleProducer(Producer):
         return self.recipe.counts
 
     def plan(self, examples_per_shard: int | None) -> Plan:
-        check_tables(recipe := self.recipe)
+        check_look_ups(recipe := self.recipe)
         surveys = [each.survey for each in recipe.variants if isinstance(each, SurveyRecipe)]
         # Another count would give the later splits other rows.
         has_shared_rows = tables_in_order(recipe) and len(recipe.counts) > 1

@@ -1,8 +1,7 @@
 """Drawing a host, and making a mass follow its light."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 from numpy.random import Generator
 
@@ -76,17 +75,11 @@ class HostLenses:
             "axis_ratio": min(max(light.axis_ratio + hosts.axis_ratio_offset.draw(rng), _FLATTEST), 1),
             "angle": (light.angle + hosts.angle_offset.draw(rng)) % 180,
         }
-        changes: dict[str, float] = {
-            name: shape[name] for name in followed & shape.keys() if hasattr(mass, name)
-        }
+        mass = mass.reshaped(**{name: shape[name] for name in followed & shape.keys()})
         if "einstein_radius" in followed and getattr(settings, "augment", True):
             notes["velocity_dispersion"] = dispersion = self._dispersion(posed.host, planes, rng)
             mass = mass.with_radius(planes.isothermal_radius(dispersion))
-        own: Any = mass
-        if "centre" in followed:
-            shift = centre - mass.shape(planes).centre
-            changes |= {"x": own.x + shift.real, "y": own.y + shift.imag}
-        return replace(own, **changes)
+        return mass.centred(centre, planes) if "centre" in followed else mass
 
     def _dispersion(self, host: Host, planes: Planes, rng: Generator) -> float:
         if host.velocity_dispersion:

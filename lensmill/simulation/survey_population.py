@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from lensmill import seeds
 from lensmill.distributions import Distribution
+from lensmill.errors import SettingsError
 from lensmill.physics.abundances import LensCounts, Pair, lens_counts
 from lensmill.physics.cosmology import Plane, Planes
 from lensmill.physics.custom_light import CustomLight
@@ -254,6 +255,13 @@ class SurveyPopulation(Population):
         assert settings
         is_map, is_group = isinstance(mass, ConvergenceMap), rng.random() < settings.groups
         theta_e: float = getattr(mass, "effective_einstein_radius" if is_map else "theta_e", 0)
+        if not (theta_e or is_map):
+            theta_e = mass.truth(planes).get("theta_e", 0)
+            if theta_e == 0 and settings.groups:
+                raise SettingsError(
+                    "environment: a group takes over part of the mass's theta_e, and this mass has none; "
+                    "set groups to 0"
+                )
         notes["in_group"] = is_group = (pair.is_group if pair else is_group) and bool(theta_e)
         own, others = draw_surroundings(
             settings, theta_e or _LEAST_RADIUS, getattr(mass, "slope", 2), is_group, planes, rng
@@ -266,7 +274,7 @@ class SurveyPopulation(Population):
         if is_group and not is_map and not self._hosts:
             centre -= draw_middle(settings, others, 0.4 * self._survey.pixels * self._survey.pixel_scale, rng)
         moved = [replace(each, x=each.x + centre.real, y=each.y + centre.imag) for each in others]
-        return mass if is_map else _changed(mass, x=centre.real, y=centre.imag), moved
+        return mass if is_map else mass.centred(centre, planes), moved
 
     def _shapes(self, index: int, attempt: int) -> SourceShape:
         def draw(rng: Generator) -> tuple[int, Light]:
@@ -321,10 +329,6 @@ def _sersic(settings: SersicSet, rng: Generator) -> Sersic:
     }
     seed, clumps = below(2**53, rng), int(rng.poisson(settings.clumps))
     return Clumpy(clumps=clumps, clump_share=share, seed=seed, **shape) if clumps else Sersic(**shape)
-
-
-def _changed(mass: Any, **changes: float) -> Mass:
-    return replace(mass, **changes)
 
 
 @lru_cache(maxsize=8)

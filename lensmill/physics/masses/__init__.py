@@ -67,6 +67,17 @@ class Mass(ABC):
             )
         return replace(self, theta_e=theta_e)  # type: ignore[call-arg]
 
+    def centred(self, centre: complex, planes: Planes) -> Self:
+        """The same mass, moved so that its `shape` has this centre."""
+        own: Any = self
+        place = centre + (complex(own.x, own.y) - self.shape(planes).centre)
+        return replace(own, x=place.real, y=place.imag)
+
+    def reshaped(self, **shape: float) -> Self:
+        """The same mass with another `axis_ratio` or `angle`, of those that it has."""
+        own: Any = self
+        return replace(own, **{name: value for name, value in shape.items() if hasattr(self, name)})
+
 
 class MassSettings(WeightedSet):
     """An entry of a recipe's `kappa` whose masses are drawn afresh for each lens. It needs a `survey`."""

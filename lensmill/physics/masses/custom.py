@@ -1,6 +1,7 @@
 """Masses from elsewhere: a user's own class, or any of lenstronomy's profiles."""
 
 import cmath
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -30,7 +31,7 @@ _CENTRES = (("center_x", "center_y"), ("ra_0", "dec_0"))
 class CustomMass(Mass):
     """The base of a mass of your own: a frozen dataclass with your parameters and a `deflection`.
 
-    If it has the fields `axis_ratio` and `angle`, the lens galaxy's light follows them.
+    Its fields `axis_ratio` and `angle`, or `e1` and `e2`, give its `shape`. With neither it counts as round.
     """
 
     x: float = 0.0
@@ -56,7 +57,10 @@ class CustomMass(Mass):
         return deflect
 
     def shape(self, planes: Planes) -> Ellipse:
-        return Ellipse(complex(self.x, self.y), getattr(self, "axis_ratio", 1), getattr(self, "angle", 0))
+        centre, own = complex(self.x, self.y), vars(self).get
+        if ellipticity := complex(own("e1", 0), own("e2", 0)):
+            return Ellipse.of(centre, ellipticity)
+        return Ellipse(centre, getattr(self, "axis_ratio", 1), getattr(self, "angle", 0))
 
     def truth(self, planes: Planes) -> Truth:
         row = {f"mass_{name}": value for name, value in own_numbers(self, CustomMass).items()}
@@ -98,6 +102,8 @@ class LenstronomyMass(CustomMass):
     def shape(self, planes: Planes) -> Ellipse:
         own = self.parameters.get
         centre = complex(self.x + own("center_x", 0), self.y + own("center_y", 0))
+        if "q" in self.parameters:
+            return Ellipse(centre, own("q", 1), math.degrees(own("phi", own("phi_G", 0))) % 180)
         return Ellipse.of(centre, complex(own("e1", 0), own("e2", 0)))
 
     def truth(self, planes: Planes) -> Truth:

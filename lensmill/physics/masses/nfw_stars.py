@@ -6,9 +6,9 @@ closed form (Oguri 2021).
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field
@@ -94,6 +94,12 @@ class NfwStars(Mass):
             ("NFW_ELLIPSE_CSE", of_halo | halo.lenstronomy()),
             ("HERNQUIST_ELLIPSE_CSE", of_stars | stars.lenstronomy()),
         ]
+
+    def reshaped(self, **shape: float) -> Self:
+        turned = super().reshaped(**shape)
+        if self.halo_angle is None:
+            return turned
+        return replace(turned, halo_angle=self.halo_angle + turned.angle - self.angle)
 
     def _parts(self, planes: Planes) -> list[tuple[Profile, Ellipse, float, float]]:
         """Each one's profile, shape, scale radius in arcseconds, and what multiplies the profile."""

@@ -33,7 +33,8 @@ class PowerLaw(Mass):
     in degrees from x towards y. A `role` other than the main one puts it in lists of the truth.
 
     `m3` and `m4` are the amplitudes a_m / a of round, isothermal multipoles. Their angles are in degrees from
-    the major axis, so a positive `m4` at 0 is disky, and a negative one boxy.
+    the major axis, so a positive `m4` at 0 is disky, and a negative one boxy. As in lenstronomy, they count
+    from the end of that axis which lies within 90° of x.
     """
 
     theta_e: float
@@ -102,9 +103,9 @@ class PowerLaw(Mass):
     @property
     def _multipoles(self) -> list[tuple[int, float, float]]:
         """Each one's order, its amplitude in arcseconds, and its angle from x in radians."""
-        major = self.theta_e / math.sqrt(self.axis_ratio)
+        major, axis = self.theta_e / math.sqrt(self.axis_ratio), 90 - (90 - self.angle) % 180
         own = ((3, self.m3, self.m3_angle), (4, self.m4, self.m4_angle))
-        return [(m, share * major, math.radians(self.angle + angle)) for m, share, angle in own]
+        return [(m, share * major, math.radians(axis + angle)) for m, share, angle in own]
 
     def _of_multipoles(self, positions: Positions) -> Positions:
         third, fourth = (cmath.rect(a / (1 - m * m), -m * phi) for m, a, phi in self._multipoles)
