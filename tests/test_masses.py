@@ -127,7 +127,8 @@ def test_several_planes_are_traced_as_lenstronomy_traces_them():
     keys = {"multi_plane": True, "lens_redshift_list": redshifts, "z_source": 2.2, "cosmo": Planck18}
     alpha = Lensing(scene, GRID).alpha * GRID.subpixel
     ours, inside = (alpha[0] + 1j * alpha[1]).ravel(), abs(PLACES - GRID.origin) < 2.6
-    assert abs(ours - expected(models, **keys))[inside].max() < 2e-4
+    errors = abs(ours - expected(models, **keys))[inside]
+    assert errors.mean() < 2e-5 and errors.max() < GRID.subpixel / 100  # Halos are interpolated.
     assert abs(ours - expected(models))[inside].max() > 0.05
     lists, values = scene.to_lenstronomy()
     names, keys["lens_redshift_list"] = lists["lens_model_list"], lists["lens_redshift_list"]

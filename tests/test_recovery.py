@@ -40,12 +40,12 @@ class Rendered(list):
 def rendered(monkeypatch):
     seen, real = Rendered(), Candidates.example
 
-    def example(self, number, max_attempts):
+    def example(self, number):
         if (self._split, number) == seen.fatal:
             raise JobError("the node was taken away")
         if self._split:  # A trial has none.
             seen.append((self._split, number))
-        return real(self, number, max_attempts)
+        return real(self, number)
 
     monkeypatch.setattr(Candidates, "example", example)
     return seen
