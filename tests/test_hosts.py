@@ -183,7 +183,7 @@ def test_a_table_as_people_save_it(hosts, tmp_path, text, encoding):
         ("name,z,sigma\n12,0,3,250", {}, "line 2: it has 4 cells, and the header has 3"),
         ("name,z,sigmas\n12,0.3,250", {}, "no column 'sigma'; did you mean 'sigmas'"),
         ("name,z,sigma\n", {}, "has no rows"),
-        ("name,z,sigma\n12,0.3,250\n#N/A,0.3,250", {}, "host_#N/A.fits: no such file"),
+        ("name,z,sigma\n12,0.3,250\n#N/A,0.3,250", {}, "line 3: may be a comment or a row"),
         ("id,name,z,sigma\n1,12,0.3,250\n1,40,0.3,250", {}, "id has 1 ids in 2 rows.*set id to it"),
         ("id,name,z,sigma\n1.23765E+18,12,0.3,250", {}, "has lost digits"),
         ("id,name,z,sigma\n1,12,0.3,250\n2,12,0.3,250", {}, "several objects name it"),

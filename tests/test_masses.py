@@ -132,7 +132,8 @@ def test_several_planes_are_traced_as_lenstronomy_traces_them():
     assert abs(ours - expected(models))[inside].max() > 0.05
     lists, values = scene.to_lenstronomy()
     names, keys["lens_redshift_list"] = lists["lens_model_list"], lists["lens_redshift_list"]
-    assert abs(ours - expected(zip(names, values["kwargs_lens"], strict=True), **keys))[inside].max() < 2e-4
+    errors = abs(ours - expected(zip(names, values["kwargs_lens"], strict=True), **keys))[inside]
+    assert errors.mean() < 2e-5 and errors.max() < GRID.subpixel / 100
 
 
 @pytest.mark.parametrize("first_radius", [0, 0.25])

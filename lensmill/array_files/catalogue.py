@@ -153,7 +153,7 @@ def _parquet(path: str, choose: Chooser) -> Columns:
 
 
 def _csv(path: str, choose: Chooser) -> Columns:
-    """Cells stay text, so an id keeps its zeros. A # starts a comment, unless it starts every row."""
+    """Cells stay text, so an id keeps its zeros. A # starts a comment, unless a whole row follows it."""
     text = io.StringIO(storage.read_text(path), newline=None)
     if (start := list(islice(text, _TITLE_ROWS))) and start[0].startswith("# %ECSV"):
         return _astropy(path, choose)
