@@ -153,7 +153,10 @@ def _parquet(path: str, choose: Chooser) -> Columns:
 
 
 def _csv(path: str, choose: Chooser) -> Columns:
-    """Cells stay text, so an id keeps its zeros. A # starts a comment, unless a whole row follows it."""
+    """Cells stay text, so an id keeps its zeros. A # starts a comment, unless the line has all cells.
+
+    Such a line is a row if every row starts with #, as ids may. Among other rows it could be either.
+    """
     text = io.StringIO(storage.read_text(path), newline=None)
     if (start := list(islice(text, _TITLE_ROWS))) and start[0].startswith("# %ECSV"):
         return _astropy(path, choose)

@@ -21,7 +21,8 @@ from lensmill.physics.ellipticity import AxisRatio, Components
 from lensmill.physics.masses import MassSettings
 from lensmill.physics.plugged import PluginSettings, spelt_out
 from lensmill.recipe.idealised import Observation, Selection
-from lensmill.recipe.survey import AnalyticSet, Survey, SurveyCuts
+from lensmill.recipe.survey import AnalyticSet, Survey
+from lensmill.recipe.survey_cuts import SurveyCuts
 from lensmill.recipe.ties import check_ties
 from lensmill.settings import (
     Compression,

@@ -1,4 +1,4 @@
-"""The `survey` section of a recipe, and its cuts."""
+"""The `survey` section of a recipe."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lensmill.array_files.settings import SkyImages, by_band, paths_of
-from lensmill.distributions import Drawn, DrawnNonNegative, DrawnOffset, DrawnPosition, DrawnPositive, within
+from lensmill.distributions import Drawn, DrawnOffset, DrawnPosition, within
 from lensmill.errors import SettingsError
 from lensmill.inputs.images.settings import Hosts, RealObjects
 from lensmill.limits import MAX_PLANE_RAYS, MAX_RAYS
 from lensmill.physics.bands import Band, ImagePsf
-from lensmill.physics.ellipticity import Component, Components
+from lensmill.physics.ellipticity import Component
 from lensmill.physics.masses import MassSettings, analytic_kinds
-from lensmill.physics.photometry import Template
-from lensmill.physics.plugged import PluginSettings, spelt_out
+from lensmill.physics.plugged import spelt_out
 from lensmill.physics.point_sources import PointSources
 from lensmill.physics.substructure import LineOfSight, Subhalos
 from lensmill.recipe.instruments import with_preset
+from lensmill.recipe.lights import LensLight, Redshift, SecondSource, SourceLight
 from lensmill.recipe.sky import (
     Detector,
     Environment,
@@ -31,28 +31,18 @@ from lensmill.recipe.sky import (
 )
 from lensmill.settings import (
     ColumnName,
-    Natural,
     NonNegative,
     Settings,
     as_written,
     check_pair,
     refuse_changed,
     suggestion,
-    with_synonym,
 )
 
-MAX_REDSHIFT = 20
 _MOST_FIELD_GALAXIES = 100_000
 _LARGEST_FIELD = 100
 """In square arcminutes."""
 
-Templates = Annotated[
-    list[Template],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-]
-Redshift = Annotated[Drawn, AfterValidator(within(0.01, MAX_REDSHIFT))]
-Magnitude = Annotated[Drawn, AfterValidator(within(5, 99))]
 FOREGROUNDS = ("alone", "neighbours", "spiral", "ring")
 LABEL_BLOCK = 1000
 """In each block of this many examples, and in a last shorter one, the share of negatives is exact."""
@@ -60,92 +50,6 @@ _TAKEN = (
     *("source_", "galaxy_", "image", "point_source_", "second_source_", "lens_", "light_", "mass_", "host_"),
     *("subhalo_", "los_", "sheet_", "halo_", "companion_", "neighbour_", "field_", "central_", "artefact_"),
 )
-_MAGNITUDE = "AB magnitude in the reference band, before any lensing."
-_SED = "Spectra to choose from, redshifted: elliptical, spiral, late_spiral, irregular, flat."
-
-
-class LightSettings(Settings):
-    """How bright and how large a galaxy is."""
-
-    magnitude: Magnitude
-    magnitude_redshift: float | None = Field(
-        None,
-        ge=0.01,
-        le=MAX_REDSHIFT,
-        description="The redshift at which `magnitude` holds. If set, a galaxy dims with distance.",
-    )
-    sed: Templates
-    colours: dict[str, Annotated[Drawn, AfterValidator(within(-20, 20))]] = Field(
-        {}, description="Magnitudes to add to the spectrum's, by the band's name."
-    )
-    half_light_radius: DrawnPositive
-    radius_unit: Literal["kpc", "arcsec"] = Field("kpc", description="The unit of `half_light_radius`.")
-
-
-class _LensedLight(LightSettings):
-    """A lensed galaxy, whose shape comes from the recipe's `galaxies`."""
-
-    magnitude: Magnitude = as_written({"uniform": (23, 25.5)}, _MAGNITUDE)
-    sed: Templates = Field(["late_spiral", "irregular"], description=_SED)
-    half_light_radius: DrawnPositive = as_written(
-        {"log_uniform": (0.8, 2.5)}, "The half-light radius that the source is scaled to."
-    )
-    offset: DrawnNonNegative = as_written(
-        {"uniform": (0.03, 0.6)}, "The source's distance from the caustics' centre, in Einstein radii."
-    )
-    x: DrawnPosition | None = Field(None, description="Its position in arcseconds from the image's centre.")
-    y: DrawnPosition | None = Field(None, description="With `x`, this takes the place of `offset`.")
-
-    @model_validator(mode="after")
-    def _check_position(self) -> Self:
-        check_pair(self, "x", "y", "offset")
-        return self
-
-
-class SecondSource(_LensedLight):
-    """Another galaxy, behind the first."""
-
-    z: Redshift = as_written({"uniform": (2, 4)}, "Its redshift. A draw in front of the first is rejected.")
-    share: float = Field(1, ge=0, le=1, description="The share of the candidates that have one.")
-    first_theta_e: DrawnOffset = as_written(
-        0,
-        "The Einstein radius for it of the first source, which is then an isothermal sphere, in arcseconds.",
-    )
-
-
-class SourceLight(_LensedLight):
-    """The lensed galaxy, whose shape comes from the recipe's `galaxies`."""
-
-    pixels: int = Field(
-        128, ge=8, le=2048, description="Side of the stored `source`, whose pixel is the supersampled one."
-    )
-
-
-class LensLight(Components, LightSettings):
-    """A Sérsic galaxy that follows the mass."""
-
-    magnitude: Magnitude = as_written({"uniform": (19, 21)}, _MAGNITUDE)
-    sed: Templates = Field(["elliptical"], description=_SED)
-    half_light_radius: DrawnPositive = as_written(
-        {"log_uniform": (3, 8)}, "Half-light radius of the circle of equal area."
-    )
-    sersic_index: Annotated[Drawn, AfterValidator(within(0.3, 8))] = as_written(
-        {"uniform": (2.5, 5)}, "The Sérsic index: 1 for a disk, 4 for de Vaucouleurs's profile."
-    )
-    angle_offset: Drawn = as_written(
-        {"normal": (0, 10)}, "Angle from the mass's major axis to the light's, in degrees."
-    )
-    axis_ratio_offset: Drawn = as_written(
-        {"normal": (0, 0.07)}, "The light's axis ratio less the mass's. The result stays from 0.2 to 1."
-    )
-    centre_offset: DrawnOffset = as_written(
-        {"uniform": (0, 0.03)}, "Distance from the mass's centre to the light's, in arcseconds."
-    )
-    profile: Annotated[PluginSettings, BeforeValidator(spelt_out)] | None = Field(
-        None, description="A light of your own in place of the Sérsic profile: {kind: module:Class}."
-    )
-
-
 AnalyticSet: Any = reduce(or_, analytic_kinds())
 if TYPE_CHECKING:
     AnalyticMass = MassSettings
@@ -411,58 +315,3 @@ class Survey(Settings):
             if self.lens_light:
                 refuse_changed(self.lens_light, "population", "lens_light.", *drawn)
         return self
-
-
-_LIMITS = (
-    "max_lens_magnitude",
-    "min_images",
-    "max_images",
-    "min_magnification",
-    "min_signal_to_noise",
-    "min_contrast",
-)
-
-
-class SurveyCuts(Settings):
-    """What a survey's lens must satisfy. A negative must too, before its arcs are taken away."""
-
-    min_images: Natural = Field(
-        0,
-        description="Reject lenses with fewer images of the source's centre, each magnified by 0.1 or more.",
-    )
-    max_images: Natural | None = Field(None, description="Reject lenses with more such images than this.")
-    min_flux_magnification: NonNegative | None = Field(
-        None, description="Reject lenses whose arcs have less than this many times the source's flux."
-    )
-    min_magnification: NonNegative = Field(0, description="Another name for min_flux_magnification.")
-    min_signal_to_noise: NonNegative = Field(
-        0, description="Reject lenses whose √Σ arcs² / variance, over all pixels and bands, is less."
-    )
-    max_lens_magnitude: float | None = Field(
-        None, description="Reject lenses whose galaxy is fainter than this, in the reference band."
-    )
-    min_contrast: float = Field(
-        0, ge=0, le=1, description="Reject lenses whose arcs are a smaller share of the light where they lie."
-    )
-    resolved: bool = Field(
-        False,
-        description="Reject lenses whose images the seeing blends, or whose arcs it hides (Collett 2015).",
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _merge_names(cls, values: Any) -> Any:
-        return with_synonym(values, "min_flux_magnification", "min_magnification", "min_area_magnification")
-
-    def failed_by(self, truth: Mapping[str, Any]) -> str | None:
-        """The first cut that a candidate fails, of those that its truth so far decides."""
-        for name in _LIMITS:
-            limit = getattr(self, name)
-            side, _, column = name.partition("_")
-            if (
-                limit is not None
-                and column in truth
-                and (truth[column] < limit if side == "min" else truth[column] > limit)
-            ):
-                return name
-        return "resolved" if self.resolved and truth.get("resolved") is False else None

@@ -15,7 +15,7 @@ from lensmill.distributions.joint import Shared
 from lensmill.errors import InputError, SelectionError, SettingsError
 from lensmill.physics.lights import Light, Stamp
 from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
-from lensmill.recipe.survey import SurveyCuts
+from lensmill.recipe.survey_cuts import SurveyCuts
 from lensmill.records.record import Record
 from lensmill.records.slots import Truth
 from lensmill.simulation import selection

@@ -16,7 +16,8 @@ from lensmill.physics.masses.nfw_stars import NfwStars
 from lensmill.physics.photometry import TYPES, Photometry, Template
 from lensmill.physics.plugged import PluginSettings
 from lensmill.physics.spectra import Stars
-from lensmill.recipe.survey import FOREGROUNDS, FieldGalaxies, LightSettings, Survey
+from lensmill.recipe.lights import LightSettings
+from lensmill.recipe.survey import FOREGROUNDS, FieldGalaxies, Survey
 from lensmill.records.slots import Truth
 from lensmill.seeds import below, choose, draw_direction
 from lensmill.settings import is_changed

@@ -14,8 +14,8 @@ from lensmill.physics.lights import Light, Stamp
 from lensmill.physics.masses.power_law import PowerLaw
 from lensmill.physics.point_sources import PointSource, black_body
 from lensmill.physics.stamps import band_fluxes
+from lensmill.recipe.lights import SecondSource, SourceLight
 from lensmill.recipe.schema import SurveyRecipe
-from lensmill.recipe.survey import SecondSource, SourceLight
 from lensmill.records.slots import Truth
 from lensmill.seeds import below, draw_direction, normal
 from lensmill.simulation.foreground import Foreground

@@ -10,8 +10,8 @@ from lensmill.distributions.joint import Joint, Shared
 from lensmill.errors import InputError, SettingsError
 from lensmill.physics.masses.nfw_stars import NfwStarsSet
 from lensmill.plugins import Plugin
+from lensmill.recipe.lights import LightSettings
 from lensmill.recipe.schema import Recipe
-from lensmill.recipe.survey import LightSettings
 from lensmill.settings import found_in
 
 
