@@ -30,6 +30,9 @@ from transforms import SimulateLenses
 if TYPE_CHECKING:
     from beam_pipelines.flags.stages import Simulate
 
+_TRUTH_BYTES = 2000
+"""A generous size for a row of the truth."""
+
 
 def run(flags: Run, engine: Engine) -> None:
     """Makes the lenses of a recipe."""
@@ -65,6 +68,9 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
         try_recipe(recipe, sets)
     if flags.dry_run:
         return _say_estimate(recipe, sets, output)
+    if engine.detaches and not output.is_complete():
+        engine.shard_bytes = estimate(recipe, sets).lens_bytes * recipe.examples_per_shard / recipe.count
+        engine.truth_bytes = _TRUTH_BYTES * recipe.count
     meters = [
         scatter_meter(each.name, pools.outputs[each.name], each.producer.counts()[UNSPLIT]) for each in sets
     ]

@@ -3,50 +3,94 @@
 import base64
 import contextlib
 import hashlib
+import logging
+import math
 import re
 import shlex
 import sys
 import tempfile
-import time
 import zipfile
 from collections.abc import Iterator
 from importlib import metadata, resources
 from pathlib import Path
 
-from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options import (
+    GoogleCloudOptions,
+    PipelineOptions,
+    SetupOptions,
+    WorkerOptions,
+)
+from google.api_core.exceptions import GoogleAPIError
+from google.auth.exceptions import GoogleAuthError
 
-from lensmill.errors import SettingsError
+from beam_pipelines.runners.beam_internals import active_dataflow_job
+from lensmill.errors import OutputError, SettingsError
 from lensmill.version import VERSION
 
 _PACKAGES = ("lensmill", "transforms", "beam_pipelines")
 _SUFFIXES = (".css", ".html", ".py", ".typed", ".yaml")
+_SYSTEM_GIGABYTES = 50
+"""The system, the container and the installed libraries."""
+_SPILL_BYTES = 2**29
+_ONLY_IF_USED = {"tensorflow": "tensorflow", "tfx-bsl": "tfx_bsl", "lenstronomy": "lenstronomy"}
+"""Packages, with their modules, that workers get only if the driver's trial of the job imported them."""
 
 
-def require_project(options: PipelineOptions) -> None:
-    """Raises unless the options say where to run."""
+def prepare(options: PipelineOptions, output: str) -> None:
+    """Fills in a name and a place for temporary files, and raises if a job is writing `output` already."""
+    cloud = options.view_as(GoogleCloudOptions)
     for name in ("project", "region"):
-        if not getattr(options.view_as(GoogleCloudOptions), name):
+        if not getattr(cloud, name):
             raise SettingsError(f"--{name}: a value is required on Dataflow")
-
-
-def prepare(options: PipelineOptions, output: str, resources: contextlib.ExitStack) -> None:
-    """Ships this very lensmill to the workers, and fills in a name and a place for temporary files."""
-    cloud, setup = options.view_as(GoogleCloudOptions), options.view_as(SetupOptions)
     if not cloud.temp_location:
         if not (bucket := re.match(r"gs://[^/]+", output)):
             raise SettingsError("--temp_location: Dataflow needs a gs:// folder for its own files")
         cloud.temp_location = f"{bucket[0]}/lensmill-temp"
-    cloud.job_name = cloud.job_name or time.strftime("lensmill-%Y%m%d-%H%M%S", time.gmtime())
+    cloud.job_name = cloud.job_name or job_name(output)
+    # Without the right to list jobs, Dataflow itself still refuses a second of the same name.
+    with contextlib.suppress(GoogleAPIError, GoogleAuthError):
+        if job_id := active_dataflow_job(options):
+            raise OutputError(
+                f"the Dataflow job {cloud.job_name} has not ended. Wait for it, or stop it with "
+                f"`gcloud dataflow jobs cancel {_where(options, job_id)}`"
+            )
+
+
+def job_name(output: str) -> str:
+    """The same for every job that writes a folder, in the letters that Dataflow allows."""
+    words = "-".join(re.findall("[a-z0-9]+", output.partition("://")[2].lower()[-40:]))
+    return "-".join(filter(None, ("lensmill", words, hashlib.sha256(output.encode()).hexdigest()[:8])))
+
+
+def equip_workers(
+    options: PipelineOptions, shard_bytes: float, truth_bytes: float, resources: contextlib.ExitStack
+) -> None:
+    """Ships this very lensmill, and asks for a disk that holds a shard for each core, and the truth."""
+    setup, workers = options.view_as(SetupOptions), options.view_as(WorkerOptions)
     wheel = build_wheel(resources.enter_context(tempfile.TemporaryDirectory()))
     setup.extra_packages = [*(setup.extra_packages or ()), wheel]
+    cores = int(found[1]) if (found := re.search(r"[a-z]-(\d+)", workers.machine_type or "")) else 4
+    drafts = cores * (shard_bytes + _SPILL_BYTES) + truth_bytes
+    workers.disk_size_gb = workers.disk_size_gb or _SYSTEM_GIGABYTES + math.ceil(drafts / 1e9)
+
+
+def pass_on_warnings(resources: contextlib.ExitStack) -> None:
+    """Shows what Beam says of the options and the buckets. Its errors reach the user as exceptions."""
+    logger, handler = logging.getLogger("apache_beam"), logging.StreamHandler()
+    handler.addFilter(lambda record: record.levelno == logging.WARNING)
+    handler.setFormatter(logging.Formatter("Beam warns: %(message)s"))
+    logger.addHandler(handler)
+    resources.callback(logger.removeHandler, handler)
+
+
+def _where(options: PipelineOptions, job_id: str) -> str:
+    cloud = options.view_as(GoogleCloudOptions)
+    return shlex.join([job_id, "--project", cloud.project, "--region", cloud.region])
 
 
 def how_to_follow(options: PipelineOptions, job_id: str, output: str) -> str:
     """What to tell the user once the job is submitted."""
-    cloud = options.view_as(GoogleCloudOptions)
-    where = (
-        f"{shlex.quote(job_id)} --project {shlex.quote(cloud.project)} --region {shlex.quote(cloud.region)}"
-    )
+    cloud, where = options.view_as(GoogleCloudOptions), _where(options, job_id)
     return (
         f"Submitted the Dataflow job {job_id}. It goes on without this command.\n"
         f"  Watch:  https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}?project={cloud.project}\n"
@@ -89,10 +133,11 @@ def _sources() -> Iterator[tuple[str, bytes]]:
 def _metadata() -> str:
     lines = ["Metadata-Version: 2.1", "Name: lensmill", f"Version: {VERSION}"]
     for requirement in metadata.requires("lensmill") or ():
-        if "extra ==" not in requirement and (found := re.match(r"([\w.-]+)(\[.*?\])?", requirement)):
+        found = re.match(r"([\w.-]+)(\[.*?\])?", requirement)
+        if found and "extra ==" not in requirement and found[1] not in _ONLY_IF_USED:
             lines.append(f"Requires-Dist: {found[0]}=={metadata.version(found[1])}")
-    if "lenstronomy" in sys.modules:  # The trial of a recipe that names one of its profiles imported it.
-        lines.append(f"Requires-Dist: lenstronomy=={metadata.version('lenstronomy')}")
+    used = (name for name, module in _ONLY_IF_USED.items() if module in sys.modules)
+    lines += (f"Requires-Dist: {name}=={metadata.version(name)}" for name in used)
     return "\n".join(lines) + "\n"
 
 

@@ -1,7 +1,6 @@
-"""Running through a job service: Flink's, or any other that speaks Beam's portable protocol."""
+"""Running through a job service: Flink's, Prism, or any other that speaks Beam's portable protocol."""
 
 import contextlib
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -12,13 +11,12 @@ from typing import Any
 import grpc
 from apache_beam.options.pipeline_options import (
     FlinkRunnerOptions,
-    JobServerOptions,
     PipelineOptions,
     PortableOptions,
 )
 from apache_beam.portability.api import beam_fn_api_pb2, beam_fn_api_pb2_grpc
 
-from beam_pipelines.runners.beam_internals import flink_job_server
+from beam_pipelines.runners.beam_internals import prism_server
 from beam_pipelines.runners.workers import Workers
 from lensmill.errors import JobError, SettingsError
 
@@ -41,24 +39,23 @@ class _WorkerPool(beam_fn_api_pb2_grpc.BeamFnExternalWorkerPoolServicer):
         return beam_fn_api_pb2.StopWorkerResponse()
 
 
-def prepare(
-    options: PipelineOptions, is_flink: bool, workers: Workers | None, resources: contextlib.ExitStack
-) -> None:
-    """Starts what the job needs on this machine, and completes the options."""
-    if workers:
-        _offer_workers(options, workers, resources)
-    portable = options.view_as(PortableOptions)
-    if (
-        is_flink
-        and not portable.job_endpoint
-        and not options.view_as(FlinkRunnerOptions).flink_submit_uber_jar
-    ):
-        _start_flink_job_server(options, resources)
-    elif not is_flink and not portable.job_endpoint:
+def require_endpoint(options: PipelineOptions) -> None:
+    """Raises unless the options name a job service."""
+    if not options.view_as(PortableOptions).job_endpoint:
         raise SettingsError("--job_endpoint: the portable runner needs the address of a job service")
 
 
-def _offer_workers(options: PipelineOptions, workers: Workers, resources: contextlib.ExitStack) -> None:
+def start_prism(options: PipelineOptions, resources: contextlib.ExitStack) -> None:
+    """Starts Prism, unless the options name one. Beam downloads it unless `--prism_location` names a copy."""
+    if not options.view_as(PortableOptions).job_endpoint:
+        try:
+            command, endpoint = prism_server(options)
+        except (RuntimeError, ValueError, OSError) as error:
+            raise SettingsError(f"--prism_location: name a copy of Prism: {error}") from None
+        start_job_server("Prism", command, endpoint, options, resources)
+
+
+def offer_workers(options: PipelineOptions, workers: Workers, resources: contextlib.ExitStack) -> None:
     """Makes `workers` the job's external worker pool, on loopback, with a parallel task for each."""
     server = grpc.server(ThreadPoolExecutor(4))
     pool = _WorkerPool(workers, options.get_all_options(drop_default=True))
@@ -71,19 +68,10 @@ def _offer_workers(options: PipelineOptions, workers: Workers, resources: contex
     portable.sdk_worker_parallelism = flink.parallelism = workers.count
 
 
-def _start_flink_job_server(options: PipelineOptions, resources: contextlib.ExitStack) -> None:
-    """Starts Beam's job server for Flink, tied to this process, and points the options at it.
-
-    Beam downloads the server's jar unless `--flink_job_server_jar` names one.
-    """
-    java = options.view_as(JobServerOptions)
-    if not shutil.which(java.job_server_java_launcher):
-        raise SettingsError(f"--runner: Flink needs Java, and there is no `{java.job_server_java_launcher}`")
-    java.artifacts_dir = java.artifacts_dir or resources.enter_context(tempfile.TemporaryDirectory())
-    try:
-        command, endpoint = flink_job_server(options)
-    except (RuntimeError, ValueError, OSError) as error:
-        raise SettingsError(f"--flink_job_server_jar: name a copy of the job server's jar: {error}") from None
+def start_job_server(
+    name: str, command: list[Any], endpoint: str, options: PipelineOptions, resources: contextlib.ExitStack
+) -> None:
+    """Starts a server that is tied to this process, and points the options at it."""
     log = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     tethered = ["sh", "-c", _TETHER, "sh", *map(str, command)]
     server = resources.enter_context(
@@ -93,9 +81,7 @@ def _start_flink_job_server(options: PipelineOptions, resources: contextlib.Exit
     while not _is_listening(endpoint):
         if server.poll() is not None or time.monotonic() > deadline:
             log.seek(0)
-            raise JobError(
-                f"Flink's job server did not start:\n{log.read()[-2000:].decode(errors='replace')}"
-            )
+            raise JobError(f"{name} did not start:\n{log.read()[-2000:].decode(errors='replace')}")
         time.sleep(0.2)
     options.view_as(PortableOptions).job_endpoint = endpoint
 

@@ -1,0 +1,1 @@
+"""Running on Dask. Dask schedules, retries and scales; this package only translates."""

@@ -1,0 +1,110 @@
+"""Finding or starting the Dask cluster that the options name."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from apache_beam.options.pipeline_options import PipelineOptions, WorkerOptions
+
+from beam_pipelines.runners.allowance import default_worker_count
+from lensmill.errors import JobError, SettingsError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "lsf": "LSFCluster"}
+_NO_DASHBOARD = "127.0.0.1:0"
+
+
+class DaskClusterOptions(PipelineOptions):
+    """The first three have the names that Beam's own Dask runner gives them."""
+
+    @classmethod
+    def _add_argparse_args(cls, parser: Any) -> None:
+        parser.add_argument("--dask_client_address", help="The address of a running scheduler.")
+        parser.add_argument("--dask_scheduler_file", help="The file in which a scheduler left its address.")
+        parser.add_argument("--dask_connection_timeout", type=float, default=30, help="In seconds.")
+        parser.add_argument("--dask_cluster", choices=list(_QUEUES), help="Submit workers to this queue.")
+        parser.add_argument("--dask_cluster_options", help="dask-jobqueue's keywords, as a JSON object.")
+
+
+@contextlib.contextmanager
+def connected(options: PipelineOptions) -> Iterator["Client"]:
+    """A client of the scheduler that the options name, or of a cluster that ends with this block."""
+    from distributed import Client
+
+    dask = options.view_as(DaskClusterOptions)
+    if sum(map(bool, (dask.dask_client_address, dask.dask_scheduler_file, dask.dask_cluster))) > 1:
+        raise SettingsError(
+            "give only one of --dask_client_address, --dask_scheduler_file and --dask_cluster"
+        )
+    if dask.dask_cluster_options and not dask.dask_cluster:
+        raise SettingsError("--dask_cluster_options: name the queue too, as in --dask_cluster slurm")
+    with contextlib.ExitStack() as stack:
+        address = dask.dask_client_address or (dask.dask_scheduler_file and _address_in(dask))
+        cluster = address or stack.enter_context((_queued if dask.dask_cluster else _local)(options))
+        try:
+            client = Client(cluster, timeout=dask.dask_connection_timeout, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise JobError(f"no Dask scheduler answers at {cluster}: {error}") from None
+        stack.callback(client.close)
+        yield client
+
+
+def _address_in(dask: Any) -> str:
+    """Dask would wait for ever for a file that is not there."""
+    try:
+        with open(dask.dask_scheduler_file) as file:
+            return str(json.load(file)["address"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise SettingsError(f"--dask_scheduler_file: no scheduler's address can be read: {error}") from None
+
+
+def _local(options: PipelineOptions) -> Any:
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=options.view_as(WorkerOptions).num_workers or default_worker_count(),
+        threads_per_worker=1,
+        memory_limit=0,
+        security=True,
+        host="127.0.0.1",
+        dashboard_address=_NO_DASHBOARD,
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+@contextlib.contextmanager
+def _queued(options: PipelineOptions) -> Iterator[Any]:
+    """Jobs in a queue, with a process for each core. They use TLS, since a worker runs what it is sent."""
+    import dask
+    import dask_jobqueue
+
+    chosen, counts = options.view_as(DaskClusterOptions), options.view_as(WorkerOptions)
+    if not counts.num_workers:
+        raise SettingsError("--num_workers: say how many workers, of one core each, the queue should start")
+    try:
+        given = dict(json.loads(chosen.dask_cluster_options or "{}"))
+        configured = {
+            k.replace("-", "_"): v for k, v in dask.config.get(f"jobqueue.{chosen.dask_cluster}").items()
+        }
+        defaults = {
+            "processes": given.get("cores") or configured["cores"],
+            "python": sys.executable,
+            "shared_temp_directory": os.getcwd(),
+            "scheduler_options": {"dashboard_address": _NO_DASHBOARD, "dashboard": False},
+            "security": True,
+            "silence_logs": "critical",
+        }
+        keywords = {name: value for name, value in defaults.items() if not configured.get(name)} | given
+        cluster = getattr(dask_jobqueue, _QUEUES[chosen.dask_cluster])(**keywords)
+    except (ValueError, TypeError) as error:
+        raise SettingsError(f"--dask_cluster_options: {error}") from None
+    with cluster:
+        cluster.scale(counts.num_workers)
+        yield cluster
