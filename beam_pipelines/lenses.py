@@ -9,6 +9,7 @@ from lensmill.recipe.loading import RecipeLike, load_recipe
 from lensmill.simulation.pools import POOLS
 from lensmill.storage.paths import PathLike
 from transforms import PreparePools, SimulateLenses, WriteDataset
+from transforms.storage_options import use_options
 
 __all__ = ["make_lenses"]
 
@@ -26,6 +27,7 @@ def make_lenses(
     `recipe` is a built-in name, a YAML file or a mapping, and keyword arguments replace its keys. The job
     resumes, mends and grows `output_dir` as `lensmill run` does.
     """
+    use_options(pipeline.options)
     recipe, pools = load_recipe(recipe, **keys), storage.join(storage.absolute(output_dir), POOLS)
     prepare = PreparePools(pools, recipe, overwrite=overwrite)
     simulate = SimulateLenses(pools, recipe, resume=output_dir)

@@ -4,14 +4,15 @@ Each takes its command's flags as keyword arguments, and gives the folders that 
 input when it is added, so one that reads another's output belongs in a later pipeline.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import apache_beam as beam
 
+from beam_pipelines.flags import Flags, vae
 from beam_pipelines.flags import stages as declared
-from beam_pipelines.flags import vae
 from beam_pipelines.flags.censai import StageFlags
 from beam_pipelines.lenses import make_lenses
 from beam_pipelines.terminal import say
@@ -44,6 +45,9 @@ from transforms import (
     ShuffleSplit,
     WriteDataset,
 )
+from transforms.storage_options import use_options
+
+F = TypeVar("F", bound=Flags)
 
 __all__ = [
     "augment_galaxies",
@@ -62,7 +66,7 @@ __all__ = [
 
 def draw_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """A GalSim catalogue ─▶ stamps ─▶ shards."""
-    flags = declared.DrawGalaxies.from_keywords(keywords)
+    flags = _flags(pipeline, declared.DrawGalaxies, keywords)
     folder = flags.output_dir
     draw = DrawGalaxies(**flags.values_for(stages.DrawGalaxiesSettings), resume=folder, keep_rejections=True)
     return pipeline | f"Draw to {folder}" >> (draw | _write(flags, folder, draw.plan))
@@ -70,7 +74,7 @@ def draw_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
 
 def cutouts(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """Real cut-outs or mosaics ─▶ a recipe's bands, pixels and units ─▶ shards."""
-    flags = declared.Cutouts.from_keywords(keywords)
+    flags = _flags(pipeline, declared.Cutouts, keywords)
     folder, settings = flags.output_dir, flags.values_for(stages.ReadCutoutsSettings)
     read = ReadCutouts(**settings, like=flags.like, resume=folder, keep_rejections=True)
     for remark in read.remarks():
@@ -81,7 +85,7 @@ def cutouts(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
 
 def augment_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """Stamps ─▶ scale, rotate, shift and crop ─▶ shards."""
-    flags = declared.AugmentGalaxies.from_keywords(keywords)
+    flags = _flags(pipeline, declared.AugmentGalaxies, keywords)
     folder, size = flags.output_dir, flags.examples_per_shard
     read = ReadDataset(flags.cosmos_dir, kind="galaxy", examples_per_shard=size, resume=folder)
     augment = AugmentGalaxies(**flags.values_for(stages.AugmentGalaxiesSettings))
@@ -90,7 +94,7 @@ def augment_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollecti
 
 def rasterize_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """Cut-outs of particles ─▶ centre, smooth and project ─▶ shards."""
-    flags = declared.RasterizeKappa.from_keywords(keywords)
+    flags = _flags(pipeline, declared.RasterizeKappa, keywords)
     folder = flags.output_dir
     rasterize = RasterizeKappa(**flags.values_for(stages.RasterizeKappaSettings), resume=folder)
     return pipeline | f"Rasterize to {folder}" >> (rasterize | _write(flags, folder, rasterize.plan))
@@ -98,7 +102,7 @@ def rasterize_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollectio
 
 def prepare_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """Files or a dataset of maps ─▶ rotate, shift, crop and rescale ─▶ shards."""
-    flags = declared.PrepareKappa.from_keywords(keywords)
+    flags = _flags(pipeline, declared.PrepareKappa, keywords)
     folder, read, augment = (
         flags.output_dir,
         _read_maps(flags),
@@ -109,7 +113,7 @@ def prepare_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
 
 def decode_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """A VAE's decoder ─▶ convergence maps ─▶ shards."""
-    flags = vae.DecodeKappa.from_keywords(keywords)
+    flags = _flags(pipeline, vae.DecodeKappa, keywords)
     _try_model(sampler := KappaSampler(flags, flags.seed), flags)
     flags, folder = flags.model_copy(update=sampler.filled_in()), flags.output_dir
     decode = DecodeKappa(**flags.values_for(DecodeKappaSettings), resume=folder)
@@ -118,7 +122,7 @@ def decode_kappa(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
 
 def decode_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """A VAE's decoder ─▶ stamps ─▶ shards."""
-    flags = vae.DecodeGalaxies.from_keywords(keywords)
+    flags = _flags(pipeline, vae.DecodeGalaxies, keywords)
     _try_model(GalaxySampler(flags, flags.seed), flags)
     folder = flags.output_dir
     decode = DecodeGalaxies(**flags.values_for(DecodeGalaxiesSettings), resume=folder)
@@ -127,7 +131,7 @@ def decode_galaxies(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollectio
 
 def deflections(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """Kappa records, or files of maps, which are first augmented ─▶ deflection fields ─▶ shards."""
-    flags = declared.Deflections.from_keywords(keywords)
+    flags = _flags(pipeline, declared.Deflections, keywords)
     folder = flags.output_dir
     if flags.path:
         read = _read_maps(flags)
@@ -148,7 +152,7 @@ def deflections(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
 
 def simulate(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """Galaxy and kappa records ─▶ pools ─▶ lenses ─▶ shards. The pools stay in the folder."""
-    flags = declared.Simulate.from_keywords(keywords)
+    flags = _flags(pipeline, declared.Simulate, keywords)
     if flags.dry_run or flags.repair:
         raise SettingsError("dry_run and repair are flags of the command alone")
     return make_lenses(pipeline, flags.recipe(), flags.output_dir, overwrite=flags.overwrite)
@@ -156,7 +160,7 @@ def simulate(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
 
 def validate(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """Lenses ─▶ cuts ─▶ shards."""
-    flags = declared.Validate.from_keywords(keywords)
+    flags = _flags(pipeline, declared.Validate, keywords)
     folder = flags.output_dir or f"{flags.dataset}_validated"
     read = ReadDataset(flags.dataset, kind="lens", examples_per_shard=flags.examples_per_shard, resume=folder)
     select = FilterLenses(**flags.values_for(Cuts), keep_rejections=True)
@@ -166,7 +170,7 @@ def validate(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
 
 def split(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     """Any records ─▶ a global shuffle ─▶ the shards of a training set and of a holdout set."""
-    flags = declared.Split.from_keywords(keywords)
+    flags = _flags(pipeline, declared.Split, keywords)
     dataset = Dataset.open(flags.dataset)
     holdout = flags.holdout_name or ("test" if _first_kind(dataset) == "galaxy" else "val")
     if holdout == "train":
@@ -177,6 +181,12 @@ def split(pipeline: beam.Pipeline, **keywords: Any) -> beam.PCollection:
     read = ReadDataset(flags.dataset, parse=False)
     shuffle = ShuffleSplit(**flags.values_for(stages.ShuffleSplitSettings), splits=shares, resume=folders)
     return pipeline | f"Split to {folders}" >> (read | shuffle | _write(flags, folders, shuffle.plan))
+
+
+def _flags(pipeline: beam.Pipeline, kind: type[F], keywords: Mapping[str, Any]) -> F:
+    """A stage's flags. Its inputs are then reached as the pipeline's options say."""
+    use_options(pipeline.options)
+    return kind.from_keywords(keywords)
 
 
 def _write(flags: StageFlags, destination: Destination, plan: Plan) -> WriteDataset:
@@ -226,7 +236,7 @@ def _fields_of(flags: declared.MapFlags) -> list[tuple[float, int]]:
 
 
 def _augment_maps(flags: declared.MapFlags, shift: bool, rescale: bool) -> AugmentKappa:
-    settings = flags.values_for(stages.AugmentKappaSettings) | {"mirror": False}
+    settings: dict[str, Any] = flags.values_for(stages.AugmentKappaSettings) | {"mirror": False}
     if not shift:
         settings["max_shift"] = 0
     if rescale:

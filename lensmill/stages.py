@@ -1,5 +1,7 @@
 """The settings of each stage, composed from those of each subject. Transforms and commands share them."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from lensmill.array_files.settings import ByBand, Oversampling, SkyImages
@@ -22,6 +24,11 @@ from lensmill.settings import (
     ShardSize,
 )
 
+TempDir = Annotated[
+    Location | None,
+    Field(description="Holds a copy of the records for a while: by default in `resume`, or temp_location."),
+]
+
 
 class Seeded(Settings):
     seed: Seed = 0
@@ -31,11 +38,15 @@ class Sharded(Seeded):
     examples_per_shard: ShardSize = 1000
 
 
+class Copied(Seeded):
+    copies: Count = Field(1, description="How many records to make of each, with random draws of their own.")
+
+
 class DrawGalaxiesSettings(Sharded, CosmosGalaxies):
     store_attributes: bool = Field(False, description="Keep the catalogue's magnitudes, redshifts and fits.")
 
 
-class AugmentGalaxiesSettings(Seeded, GalaxyAugmentation):
+class AugmentGalaxiesSettings(Copied, GalaxyAugmentation):
     pass
 
 
@@ -88,7 +99,7 @@ class ReadCutoutsSettings(CutoutFiles):
     examples_per_shard: ShardSize = 1000
 
 
-class AugmentKappaSettings(Seeded, Redshifts, KappaAugmentation):
+class AugmentKappaSettings(Copied, Redshifts, KappaAugmentation):
     rotate: bool = Field(True, description="Rotate each map at random.")
     mirror: bool = Field(True, description="Mirror half of the maps.")
     kappa_fov: KappaFov = None
@@ -111,6 +122,10 @@ class ReadDatasetSettings(Settings):
         None, description="Take this many records, spread evenly; each once if unset."
     )
     weights: list[NonNegative] | None = Field(None, description="With count: each dataset's share of it.")
+    readers: Count | None = Field(
+        None,
+        description="How many workers share each file. If unset, only a large uncompressed one is shared.",
+    )
 
 
 class ShuffleSplitSettings(Sharded):
@@ -119,9 +134,12 @@ class ShuffleSplitSettings(Sharded):
         None, description="Shards in each split, in place of examples_per_shard."
     )
     group_by: str | None = Field(None, description="Records that share this feature's value stay together.")
-    temp_dir: Location | None = Field(
-        None, description="Holds a copy of the records for a while: by default in `resume`, or temp_location."
-    )
+    temp_dir: TempDir = None
+
+
+class PairAtRandomSettings(Sharded):
+    count: Count | None = Field(None, description="How many pairs; as many as the larger input if unset.")
+    temp_dir: TempDir = None
 
 
 class WriteDatasetSettings(Settings):

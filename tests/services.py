@@ -119,7 +119,9 @@ def fake_dataflow():
     def handle(request, body):
         if request.command == "POST":
             jobs.append(json.loads(body) | {"id": f"job-{len(jobs)}", "url": request.path})
-        answer = {key: jobs[-1][key] for key in ("id", "name", "clientRequestId")}
+        listed = [{key: job[key] for key in ("id", "name", "clientRequestId")} for job in jobs]
+        is_list = request.command == "GET" and request.path.partition("?")[0].endswith("/jobs")
+        answer = {"jobs": listed} if is_list else listed[-1]
         return 200, {"Content-Type": "application/json"}, json.dumps(answer).encode()
 
     with http_server(handle) as port:

@@ -13,9 +13,8 @@ from tests.services import S3_KEYS
 READERS = """
 import json, multiprocessing, sys
 from lensmill import storage
-from lensmill.storage import buckets
 
-buckets.use_options(lambda: json.loads(sys.argv[2]))
+storage.use_options(json.loads(sys.argv[2]))
 
 def read():
     assert storage.read_range(sys.argv[1], 0, 4) == b"data"

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hashlib
 import json
+from types import SimpleNamespace
 from unittest.mock import ANY
 
 import apache_beam as beam
@@ -15,6 +16,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from lensmill import load, read_dataset, storage
 from lensmill.errors import InputError, JobError
+from lensmill.storage import clients
 from tests import samples, services
 from tests.support import finish, kappa_map, manifest, pipeline, recipe_file, start
 from transforms import WriteDataset
@@ -35,6 +37,7 @@ def store(service, request):
     """A folder of its own in a bucket, and the flags that reach it."""
     root, options = service
     FileSystems.set_options(PipelineOptions([], **options))
+    storage.use_options(options)
     flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()]
     return f"{root}/{request.node.originalname} é", flags
 
@@ -178,9 +181,10 @@ def test_transient_errors_are_retried_and_others_are_not(scheme, monkeypatch):
 
     sleep = asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda _: sleep(0))
+    monkeypatch.setattr(clients, "time", SimpleNamespace(sleep=(waits := []).append))
     with services.http_server(handle) as port:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
-        FileSystems.set_options({"s3_endpoint_url": f"http://127.0.0.1:{port}", **services.S3_KEYS})
+        storage.use_options({"s3_endpoint_url": f"http://127.0.0.1:{port}", **services.S3_KEYS})
         path = f"{scheme}://bucket/key"
         answers += [(503, {}), (500, {}), (206, {"Content-Length": 99}), (206, {})]
         assert storage.read_range(path, 5, 2) == b"{}" and not answers
@@ -192,7 +196,7 @@ def test_transient_errors_are_retried_and_others_are_not(scheme, monkeypatch):
         uploads.clear()
         with pytest.raises(JobError, match="The same command tries again"):
             storage.read_range(path, 0, 2)
-        assert len(uploads) >= 6
+        assert len(uploads) >= 60 and sum(waits) > 200
         if scheme == "gs":
             answers += [(412, {})]
             assert not storage.write_bytes(path, b"the content", exclusive=True)

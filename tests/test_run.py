@@ -249,7 +249,7 @@ def test_files_of_others_are_not_overwritten(lensmill, tmp_path, name):
         (["demo", "--outptu_dir=x"], "unknown flag --outptu_dir; did you mean '--output_dir'"),
         (["demo", "--output_dir=x", "--direct_num_wrokers=1"], "did you mean '--direct_num_workers'"),
         (["demo", "--output_dir=x", "--count=many"], "--count: should be a valid integer, not 'many'"),
-        (["demo", "--output_dir=x", "--runner=DaskRunner"], "silently drops"),
+        (["demo", "--output_dir=x", "--runner=DaskRunner", "--dask_cluster=slurm"], "--num_workers"),
         (
             ["dem\x1bo", "--output_dir=x"],
             r"dem\x1bo: no such recipe file. The built-in recipes are: cfhtls, demo",

@@ -74,8 +74,9 @@ def test_light_imports_stay_light(code, absent):
 
 
 def test_beams_private_parts_are_used_in_one_file():
-    """The exception is the storage's look at Beam's options, which a transform's worker must make."""
-    inner = re.compile(r"apache_beam\.runners\.\w|_BeamArgumentParser|_add_argparse_args|\._pipeline_options")
+    """That is, its runners' insides and any name with an underscore that is not our own object's."""
+    inner = re.compile(
+        r"apache_beam\.(runners|internal)\.\w|(?<!self)(?<!both)(?<!by_split)\._(?!_|replace|make)\w"
+    )
     files = (path for top in ("transforms", "beam_pipelines") for path in (ROOT / top).rglob("*.py"))
-    users = {path.name for path in files if inner.search(path.read_text())}
-    assert users == {"beam_internals.py", "storage_options.py"}
+    assert {path.name for path in files if inner.search(path.read_text())} == {"beam_internals.py"}

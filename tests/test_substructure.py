@@ -120,9 +120,8 @@ def test_long_lists_make_short_row_groups_however_the_rows_were_divided(tmp_path
         pieces = {start: str(tmp_path / f"{size}_{start}") for start in range(0, 12, size)}
         for start, path in pieces.items():
             truth.write_piece(path, list(map(truth.compact, rows[start : start + size])))
-        truth.join_pieces(
-            {str(start): path for start, path in pieces.items()}, str(tmp_path / "truth.parquet")
-        )
+        named = {str(start): path for start, path in pieces.items()}
+        truth.join_pieces(named, str(tmp_path / "truth.parquet"), typical=named)
         file = parquet.ParquetFile(tmp_path / "truth.parquet")
         assert [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)] == [8, 3, 1]
         assert file.read(["example_id", "subhalo_x"]).to_pylist() == rows

@@ -1,6 +1,7 @@
 """The public transforms, in other people's pipelines."""
 
 import inspect
+import re
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.display import DisplayData
 
 import transforms
+from beam_pipelines.lenses import make_lenses
 from lensmill import Galaxy, Lens, LensmillError, RawRecord, read_dataset
 from lensmill.records.slots import Slot
 from tests import particles, reference, samples
@@ -54,7 +56,8 @@ def test_the_example_in_each_docstring_runs(name, data, lens_dataset, tmp_path):
         "galaxies": [Galaxy(image=halo())],
         "pairs": [(Galaxy(image=halo()), kappa_map())],
     }
-    scope = {key: p | key >> beam.Create(records) for key, records in inputs.items() if f"{key} |" in example}
+    used = re.findall(r"(\w+)(?: \||, maps\)|\) \| Pair)", example)
+    scope = {key: p | key >> beam.Create(records) for key, records in inputs.items() if key in used}
     scope |= {"output": str(tmp_path / "out"), "pools": tmp_path / "pools", "lens_dataset": lens_dataset}
     scope |= {
         "cosmos_folder": data / "cosmos_10",
@@ -62,6 +65,10 @@ def test_the_example_in_each_docstring_runs(name, data, lens_dataset, tmp_path):
         "maps_folder": data / "kappa_tng/fits",
         "model": data / "censai/kappa_vae",
     }
+    if name == "ReadTruth":
+        with pipeline() as before:
+            make_lenses(before, TINY, tmp_path / "simulated")
+        scope["simulated_dataset"] = tmp_path / "simulated/train"
     if name == "RasterizeKappa":
         scope["particles_folder"] = particles.halos(tmp_path / "particles")
     if name.startswith("Convert"):

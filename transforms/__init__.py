@@ -12,7 +12,9 @@ from transforms.convert import (
 )
 from transforms.cutouts import ReadCutouts
 from transforms.decode import DecodeGalaxies, DecodeKappa
-from transforms.lenses import FilterLenses, LensPairs, SimulateLenses
+from transforms.filter import FilterLenses
+from transforms.lenses import LensPairs, SimulateLenses
+from transforms.pairs import PairAtRandom
 from transforms.parents import (
     AugmentGalaxies,
     AugmentKappa,
@@ -22,8 +24,9 @@ from transforms.parents import (
     ReadKappaMaps,
 )
 from transforms.pools import PreparePools
-from transforms.read import EncodeRecords, ParseRecords, ReadDataset
+from transforms.read import EncodeRecords, ParseRecords, ReadAllDatasets, ReadDataset
 from transforms.shuffle import ShuffleSplit
+from transforms.truth import ExtractTruth, ReadTruth
 from transforms.write import WriteDataset
 
 __all__ = [
@@ -40,15 +43,19 @@ __all__ = [
     "DecodeKappa",
     "DrawGalaxies",
     "EncodeRecords",
+    "ExtractTruth",
     "FilterLenses",
     "LensPairs",
+    "PairAtRandom",
     "ParseRecords",
     "PreparePools",
     "RasterizeKappa",
+    "ReadAllDatasets",
     "ReadCutouts",
     "ReadDataset",
     "ReadKappaMaps",
     "ReadRecordBatches",
+    "ReadTruth",
     "ShuffleSplit",
     "SimulateLenses",
     "WriteDataset",

@@ -15,12 +15,14 @@ from lensmill.load.for_arrow import BatchDecoder
 from lensmill.load.options import LoaderOptions
 from lensmill.load.truth_tables import TruthJoin
 from lensmill.storage.paths import PathLike
-from transforms.base import FanOut, PipelineFiles, displayed
+from transforms.base import PipelineFiles, Transform, awaited, displayed
 from transforms.read import EncodeRecords, ReadDataset
+from transforms.steps import FanOut, for_each
+from transforms.storage_options import use_options
 
 
 @beam.typehints.with_output_types(pa.RecordBatch)
-class ReadRecordBatches(beam.PTransform):
+class ReadRecordBatches(Transform):
     """Reads one of our datasets as `pyarrow.RecordBatch`es with the columns of its `schema.pbtxt`.
 
     Feature lists and features of mixed type, which that schema cannot describe, follow as further columns.
@@ -68,11 +70,12 @@ class ReadRecordBatches(beam.PTransform):
         return displayed({"path": self._path, "batch_size": self._batch_size, "truth": self._truth})
 
     def expand(self, start: Any) -> beam.PCollection:
+        use_options(start.pipeline.options)
         if self._truth and (files := self._files):
-            join = beam.FlatMap(self._decoder.joined, TruthJoin(files, self._truth), self._batch_size)
+            decoder, truth, size = self._decoder, TruthJoin(files, self._truth), self._batch_size
             PipelineFiles.of(start.pipeline).declare(read=[self._path])
-            after = [start] if isinstance(start, beam.PCollection) else []
-            return start.pipeline | FanOut(lambda *_: files, *after) | "Join" >> join
+            tasks = start.pipeline | FanOut(lambda *_: files, *awaited(start, type(self).__name__))
+            return tasks | "Join" >> for_each(lambda file: decoder.joined(file, truth, size), pa.RecordBatch)
         records = start | ReadDataset(self._path, parse=False) | EncodeRecords()
         if not self._decoder.fields:
             return records | "Decode" >> self.tfxio.BeamSource(self._batch_size)

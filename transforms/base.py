@@ -1,35 +1,27 @@
-"""What the transforms share: checked settings, counters, and the shape of a source."""
+"""What the transforms share: checked settings, and the shape of a source."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 import apache_beam as beam
-import numpy as np
-import xxhash
-from apache_beam.metrics import Metrics
 
-from lensmill import seeds
 from lensmill.datasets.existing_runs import ExistingRun, refuse_own_inputs
 from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.plan import Plan, Task
 from lensmill.datasets.producers import Producer
 from lensmill.datasets.shards import Element
 from lensmill.errors import InputError
-from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord, Rejection, rejections_in
 from lensmill.settings import Settings
-from transforms import storage_options  # noqa: F401  (every worker that loads a transform needs it)
+from transforms.metrics import count, timed
+from transforms.steps import FanOut, UsingStorage, in_one_window
+from transforms.storage_options import use_options
 
 S = TypeVar("S", bound=Settings)
-
-
-def count(name: str, amount: int = 1) -> None:
-    """Adds to one of the counters in Beam's namespace `lensmill`."""
-    Metrics.counter("lensmill", name).inc(amount)
 
 
 def displayed(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,14 +69,18 @@ class PipelineFiles:
 _FILES: WeakKeyDictionary[beam.Pipeline, PipelineFiles] = WeakKeyDictionary()
 
 
-def generator_for(record: Record, seed: int, purpose: str) -> np.random.Generator:
-    """Random numbers for one record: by its slot's number, or by its content if it has no slot."""
-    if record.slot:
-        return seeds.generator(seed, purpose, record.slot.split, record.slot.number)
-    return seeds.generator(seed, purpose, xxhash.xxh3_64_hexdigest(record.to_bytes()))
+class Transform(beam.PTransform):
+    """One of our public transforms. Making one may read a bucket, as the latest pipeline's options say."""
+
+    slots_for_each = 0
+    """How many slots leave it for each that enters, if it neither drops nor plans any; else 0."""
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        use_options()
+        return super().__new__(cls)
 
 
-class Configured(beam.PTransform, Generic[S]):
+class Configured(Transform, Generic[S]):
     """A transform whose keyword arguments are checked settings."""
 
     def __init__(self, settings: S) -> None:
@@ -99,90 +95,11 @@ class Configured(beam.PTransform, Generic[S]):
         return displayed(self.settings.as_json())
 
 
-class MapRecords(beam.DoFn):
-    """Applies a function to each record and counts it. A `Rejection` passes through."""
-
-    def __init__(self, function: Callable[[Any], Any], counter: str) -> None:
-        self._function = function
-        self._counter = counter
-
-    def process(self, element: Any) -> Iterator[Any]:
-        if not isinstance(element, Rejection):
-            try:
-                element = self._function(element)
-            except InputError as error:
-                slot = getattr(element, "slot", None)
-                raise InputError(
-                    f"record {slot.number} of the input: {error}" if slot else str(error)
-                ) from None
-            count(self._counter)
-        yield element
-
-
-def map_records(
-    records: beam.PCollection, function: Callable[[Any], Any], counter: str, to: type
-) -> beam.PCollection:
-    """`MapRecords`, with the type hint `to`, or `to | Rejection` if rejections may come in."""
-    is_mixed = Rejection in getattr(records.element_type, "union_types", ())
-    hint = beam.typehints.Union[to, Rejection] if is_mixed else to
-    return records | counter.title().replace("_", "") >> beam.ParDo(
-        MapRecords(function, counter)
-    ).with_output_types(hint)
-
-
-class Start(beam.DoFn):
-    """The step of an `AfterAll`. A sink, applied later, may add `preparations` and `checks` to run first."""
-
-    def __init__(self, function: Callable[..., Any], resumed: Output | None) -> None:
-        self.resumed = resumed
-        self.preparations: list[Callable[[], None]] = []
-        self.checks: list[Callable[[], None]] = []
-        self._function = function
-
-    def process(self, _, *lists):  # type: ignore[no-untyped-def]  # Beam misreads a hint on `*lists`.
-        for action in (*self.preparations, *self.checks):
-            action()
-        return self._function(*lists)
-
-
-class AfterAll(beam.PTransform):
-    """Calls `function` once, with each collection of `after` as a list, when all are complete.
-
-    The result is what `function` yields. The collections must be small. Give `resumed` if the steps that
-    follow leave out what is finished there.
-    """
-
-    def __init__(
-        self, function: Callable[..., Any], *after: beam.PCollection, resumed: Output | None = None
-    ) -> None:
-        super().__init__()
-        self._start = Start(function, resumed)
-        self._after = after
-
-    def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
-        call = beam.ParDo(self._start, *map(beam.pvalue.AsList, self._after))
-        return start | beam.Impulse() | "Call" >> call.with_output_types(Any)
-
-
-class FanOut(AfterAll):
-    """`AfterAll`, whose results go to all workers as tasks.
-
-    Unlike `Reshuffle`, numbering them lets the local runner hand them out in turn, and so evenly.
-    """
-
-    def __init__(
-        self, make_tasks: Callable[..., Any], *after: beam.PCollection, resumed: Output | None = None
-    ) -> None:
-        super().__init__(lambda *lists: enumerate(make_tasks(*lists)), *after, resumed=resumed)
-
-    def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
-        numbered = super().expand(start)
-        numbered.element_type = beam.typehints.KV[int, beam.typehints.Any]
-        return (
-            numbered
-            | beam.GroupByKey()
-            | "Tasks" >> beam.FlatMap(lambda group: group[1]).with_output_types(Any)
-        )
+def awaited(upstream: Any, name: str) -> list[beam.PCollection]:
+    """What the source `name` must wait for, if it is applied to anything but the pipeline."""
+    if not isinstance(upstream, beam.PCollection):
+        return []
+    return [in_one_window(upstream, name) | "Wait" >> beam.FlatMap(_require_path, name)]
 
 
 def _require_path(element: object, name: str) -> tuple[()]:
@@ -194,7 +111,18 @@ def _require_path(element: object, name: str) -> tuple[()]:
     return ()
 
 
-class _Produce(beam.DoFn):
+def counted(producer: Producer, elements: Iterable[Element]) -> Iterator[Element]:
+    """A producer's elements, which are counted and timed as they pass."""
+    kind, made = producer.kind.kind if producer.kind else "raw", 0
+    for element in timed(f"{kind}_record", elements):
+        for reason, amount in rejections_in(element):
+            count(f"rejected_{reason}", amount)
+        made += not isinstance(element, Rejection)
+        yield element
+    count(f"{kind}_records", made)
+
+
+class _Produce(UsingStorage):
     def __init__(self, producer: Producer, plan: Plan, resumed: Output | None, keep_rejections: bool) -> None:
         self._producer = producer
         self._plan = plan
@@ -202,17 +130,12 @@ class _Produce(beam.DoFn):
         self._keep_rejections = keep_rejections
 
     def process(self, task: Task) -> Iterator[Element]:
-        made = 0
-        for element in self._producer.unfinished(self._plan, task, self._resumed):
-            for reason, amount in rejections_in(element):
-                count(f"rejected_{reason}", amount)
-            made += not isinstance(element, Rejection)
+        for element in counted(self._producer, self._producer.unfinished(self._plan, task, self._resumed)):
             if self._keep_rejections or not isinstance(element, Rejection):
                 yield element
-        count(f"{self._producer.kind.kind if self._producer.kind else 'raw'}_records", made)
 
 
-class ProducerTransform(beam.PTransform):
+class ProducerTransform(Transform):
     """A root transform whose elements carry slots, for `WriteDataset(output, plan=source.plan)`.
 
     With `resume=output`, shards that are finished there are not made again. Applied to the paths that
@@ -225,14 +148,16 @@ class ProducerTransform(beam.PTransform):
         settings: Mapping[str, Any],
         examples_per_shard: int | None,
         resume: Destination | None = None,
-        keep_rejections: bool = False,
+        keep_rejections: bool | None = None,
     ) -> None:
+        """`keep_rejections` is None for a producer that rejects nothing."""
         super().__init__()
+        self.fills_every_slot = keep_rejections is not False
         self._producer = producer
         self._settings = settings
         self._examples_per_shard = examples_per_shard
         self._resume = resume
-        self._keep_rejections = keep_rejections
+        self._keep_rejections = bool(keep_rejections)
 
     @cached_property
     def plan(self) -> Plan:
@@ -243,6 +168,7 @@ class ProducerTransform(beam.PTransform):
         return displayed(self._settings)
 
     def expand(self, upstream: Any) -> beam.PCollection:
+        use_options(upstream.pipeline.options)
         kind = self._producer.kind or RawRecord
         hint = beam.typehints.Union[kind, Rejection] if self._keep_rejections else kind
         produce = beam.ParDo(_Produce(self._producer, self.plan, self._resumed, self._keep_rejections))
@@ -253,8 +179,7 @@ class ProducerTransform(beam.PTransform):
         return None if self._resume is None else Output.at(self._resume, self.plan)
 
     def _tasks(self, upstream: Any) -> beam.PCollection:
-        producer, plan, after = self._producer, self.plan, []
+        producer, plan = self._producer, self.plan
         PipelineFiles.of(upstream.pipeline).declare(read=plan.inputs)
-        if isinstance(upstream, beam.PCollection):
-            after.append(upstream | "Wait" >> beam.FlatMap(_require_path, type(self).__name__))
+        after = awaited(upstream, type(self).__name__)
         return upstream.pipeline | FanOut(lambda *_: producer.tasks(plan), *after, resumed=self._resumed)

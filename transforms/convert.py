@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 from uuid import uuid4
 
 import apache_beam as beam
@@ -19,9 +19,14 @@ from lensmill.converters.npz import NpzConverter
 from lensmill.converters.pyramid import PyramidConverter
 from lensmill.datasets.mending import is_whole
 from lensmill.datasets.output_folder import check, prepare_output
+from lensmill.settings import CompressionName
 from lensmill.storage.paths import PathLike
-from transforms.base import AfterAll, Configured, FanOut, PipelineFiles, Sink, count
+from transforms.base import Configured, PipelineFiles, Sink
+from transforms.keywords import documented, given
+from transforms.metrics import count, timing
 from transforms.shuffle import GatherShards, ScatterRuns
+from transforms.steps import AfterAll, FanOut, for_each
+from transforms.storage_options import use_options
 
 Paths = PathLike | Sequence[PathLike]
 _CARRIED_BYTES = 2**16
@@ -36,6 +41,7 @@ class Convert(Configured[Any]):
         self._items = converter.items
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
+        use_options(start.pipeline.options)
         conversion, files, sink = self._conversion, PipelineFiles.of(start.pipeline), self._sink()
         ready, written = [], []
         if files.take_folder:
@@ -60,13 +66,14 @@ class Convert(Configured[Any]):
         conversion = self._conversion
 
         def convert(task: StoredTask) -> None:
-            count("items_converted", conversion.convert(task))
+            with timing("conversion_task"):
+                count("items_converted", conversion.convert(task))
 
         tasks = pipeline | "Tasks" >> FanOut(self._task_maker(may_write=not ready), *ready)
-        converted = tasks | "Convert" >> beam.Map(convert)
+        converted = tasks | "Convert" >> for_each(convert)
         if not (joins := conversion.joins()):
             return converted
-        return pipeline | "Files" >> FanOut(lambda _: joins, converted) | "Join" >> beam.Map(conversion.join)
+        return pipeline | "Files" >> FanOut(lambda _: joins, converted) | "Join" >> for_each(conversion.join)
 
     def _task_maker(self, may_write: bool) -> Callable[..., list[StoredTask]]:
         """Many items stay out of the graph, where they cost seconds a megabyte and may exceed a limit."""
@@ -82,6 +89,7 @@ class Convert(Configured[Any]):
         return lambda _: conversion.store_tasks(few)
 
 
+@documented(declared.PyramidSettings)
 class ConvertPyramid(Convert):
     """Writes slices as StyleGAN's multi-resolution files.
 
@@ -89,10 +97,32 @@ class ConvertPyramid(Convert):
         pipeline | ConvertPyramid(lens_dataset, key="source", output_dir=output)
     """
 
-    def __init__(self, inputs: Paths, **settings: Any) -> None:
-        super().__init__(PyramidConverter(declared.PyramidSettings.parse({"inputs": inputs, **settings})))
+    def __init__(
+        self,
+        inputs: Paths,
+        *,
+        output_dir: PathLike,
+        key: str | None = None,
+        mode: Literal["magnitude", "complex"] = "magnitude",
+        resolution: int | None = None,
+        transpose: bool = True,
+        normalize: bool = False,
+        clip: bool = False,
+        shuffle: bool = False,
+        seed: int = 0,
+        label_index: Sequence[int] = (),
+        num_labels: int | None = None,
+        overwrite: bool = False,
+        repair: bool = False,
+        skip_bad: bool = False,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            PyramidConverter(declared.PyramidSettings.parse(given(locals(), declared.PyramidSettings)))
+        )
 
 
+@documented(declared.DetectionSettings)
 class ConvertDetection(Convert):
     """Writes images and a CSV of boxes as the Object Detection API's records.
 
@@ -100,10 +130,31 @@ class ConvertDetection(Convert):
         pipeline | ConvertDetection(boxes_csv, image_dir=image_folder, num_shards=2, output_dir=output)
     """
 
-    def __init__(self, csv: PathLike, **settings: Any) -> None:
-        super().__init__(DetectionConverter(declared.DetectionSettings.parse({"csv": csv, **settings})))
+    def __init__(
+        self,
+        csv: PathLike,
+        *,
+        image_dir: PathLike,
+        output_dir: PathLike,
+        ignore_exif: bool = False,
+        white_level: float | None = None,
+        background: Literal["white", "grey", "black"] = "white",
+        label_map: PathLike | None = None,
+        box_units: Literal["pixels", "fractions"] | None = None,
+        num_shards: int = 1,
+        name: str = "data.record",
+        sha256: bool = False,
+        overwrite: bool = False,
+        repair: bool = False,
+        skip_bad: bool = False,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            DetectionConverter(declared.DetectionSettings.parse(given(locals(), declared.DetectionSettings)))
+        )
 
 
+@documented(declared.ImagenetSettings)
 class ConvertImagenet(Convert):
     """Writes class folders as Inception's shards.
 
@@ -111,10 +162,33 @@ class ConvertImagenet(Convert):
         pipeline | ConvertImagenet(class_folders, train_shards=2, output_dir=output)
     """
 
-    def __init__(self, folder: PathLike, **settings: Any) -> None:
-        super().__init__(ImagenetConverter(declared.ImagenetSettings.parse({"folder": folder, **settings})))
+    def __init__(
+        self,
+        folder: PathLike,
+        *,
+        output_dir: PathLike,
+        ignore_exif: bool = False,
+        white_level: float | None = None,
+        background: Literal["white", "grey", "black"] = "white",
+        split: Literal["train", "validation"] = "train",
+        labels_file: PathLike | None = None,
+        metadata_file: PathLike | None = None,
+        boxes: PathLike | None = None,
+        first_label: int = 1,
+        train_shards: int = 1024,
+        val_shards: int = 128,
+        seed: int = 12345,
+        overwrite: bool = False,
+        repair: bool = False,
+        skip_bad: bool = False,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            ImagenetConverter(declared.ImagenetSettings.parse(given(locals(), declared.ImagenetSettings)))
+        )
 
 
+@documented(declared.Hdf5Settings)
 class ConvertHdf5(Convert):
     """Writes a record for each row of some HDF5 datasets.
 
@@ -122,10 +196,24 @@ class ConvertHdf5(Convert):
         pipeline | ConvertHdf5(hdf5_file, feature=["image=rgb:bytes", "y=targets:float"], output_dir=output)
     """
 
-    def __init__(self, inputs: Paths, **settings: Any) -> None:
-        super().__init__(Hdf5Converter(declared.Hdf5Settings.parse({"inputs": inputs, **settings})))
+    def __init__(
+        self,
+        inputs: Paths,
+        *,
+        feature: Sequence[str],
+        output_dir: PathLike,
+        examples_per_shard: int | None = None,
+        num_shards: int | None = None,
+        compression_type: CompressionName = "NONE",
+        overwrite: bool = False,
+        repair: bool = False,
+        skip_bad: bool = False,
+        **settings: Any,
+    ) -> None:
+        super().__init__(Hdf5Converter(declared.Hdf5Settings.parse(given(locals(), declared.Hdf5Settings))))
 
 
+@documented(declared.NpzSettings)
 class ConvertNpz(Convert):
     """Shuffles the rows of `.npz` files jointly, and writes them in whole batches as KataGo's shuffler does.
 
@@ -133,8 +221,27 @@ class ConvertNpz(Convert):
         pipeline | ConvertNpz(npz_file, batch_size=4, output_dir=output)
     """
 
-    def __init__(self, inputs: Paths, **settings: Any) -> None:
-        super().__init__(NpzConverter(declared.NpzSettings.parse({"inputs": inputs, **settings})))
+    def __init__(
+        self,
+        inputs: Paths,
+        *,
+        batch_size: int,
+        output_dir: PathLike,
+        ensure_batch_multiple: int = 1,
+        approx_rows_per_out_file: int = 70000,
+        output_npz: bool = False,
+        min_rows: int = 250000,
+        max_rows: int | None = None,
+        expand_window_per_row: float = 1.0,
+        taper_window_exponent: float = 1.0,
+        keep_target_rows: int | None = None,
+        seed: int = 0,
+        overwrite: bool = False,
+        repair: bool = False,
+        skip_bad: bool = False,
+        **settings: Any,
+    ) -> None:
+        super().__init__(NpzConverter(declared.NpzSettings.parse(given(locals(), declared.NpzSettings))))
 
     def _sink(self) -> Sink:
         return super()._sink()._replace(is_shuffled=True, rows=sum(each.kept for each in self._items))
@@ -143,11 +250,12 @@ class ConvertNpz(Convert):
         converter, output, stretches = self._conversion.converter, self._conversion.output, self._items
         assert isinstance(converter, NpzConverter)
         shuffle = converter.shuffle(storage.join(output.scratch, f"lensmill-shuffle-{uuid4().hex}"))
-        read = beam.FlatMap(converter.kept_rows).with_output_types(RawRecord)
+        read = for_each(converter.kept_rows, RawRecord)
         write = GatherShards(shuffle, output, consume=lambda file, rows: converter.write(output, file, rows))
         return pipeline | FanOut(lambda *_: stretches, *ready) | "Read" >> read | ScatterRuns(shuffle) | write
 
 
+@documented(declared.DatasetSettings)
 class ConvertDataset(Convert):
     """Writes the folds of a dataset class. The module is run when the transform is made.
 
@@ -155,5 +263,21 @@ class ConvertDataset(Convert):
         pipeline | ConvertDataset(dataset_module, output_dir=output)
     """
 
-    def __init__(self, module: PathLike, **settings: Any) -> None:
-        super().__init__(DatasetConverter(declared.DatasetSettings.parse({"module": module, **settings})))
+    def __init__(
+        self,
+        module: PathLike,
+        *,
+        output_dir: PathLike,
+        train_shards: int = 0,
+        val_shards: int | None = None,
+        force_val: bool = False,
+        ignore_exif: bool = False,
+        seed: int = 0,
+        overwrite: bool = False,
+        repair: bool = False,
+        skip_bad: bool = False,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            DatasetConverter(declared.DatasetSettings.parse(given(locals(), declared.DatasetSettings)))
+        )

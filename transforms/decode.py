@@ -1,7 +1,7 @@
 """Transforms that sample a VAE's decoder, through Beam's `RunInference`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import apache_beam as beam
 from apache_beam.ml.inference.base import ModelHandler, RunInference
@@ -13,7 +13,11 @@ from lensmill.inputs.vae.sampling import GalaxySampler, KappaSampler, Sample, Sa
 from lensmill.inputs.vae.settings import DecodeGalaxiesSettings, DecodeKappaSettings
 from lensmill.records.slots import Slot
 from lensmill.storage.paths import PathLike
-from transforms.base import ProducerTransform, count
+from transforms.base import ProducerTransform
+from transforms.keywords import documented, given
+from transforms.metrics import count
+from transforms.steps import for_each
+from transforms.storage_options import use_options
 
 
 class _DecoderHandler(ModelHandler[Slot, Sample, Decoder]):
@@ -24,6 +28,7 @@ class _DecoderHandler(ModelHandler[Slot, Sample, Decoder]):
         self._sampler = sampler
 
     def load_model(self) -> Decoder:
+        use_options()
         return load_decoder(self._sampler.model)
 
     def run_inference(
@@ -55,20 +60,20 @@ class Decode(ProducerTransform):
         return super().display_data() | {"model_format": self._sampler.model.format}
 
     def expand(self, upstream: Any) -> beam.PCollection:
+        use_options(upstream.pipeline.options)
         sampler, plan, resumed = self._sampler, self.plan, self._resumed
 
         def batches(task: Task) -> Iterator[list[Slot]]:
             return sampler.batches(plan, task, resumed)
 
         samples = (
-            self._tasks(upstream)
-            | "Batches" >> beam.FlatMap(batches).with_output_types(Any)
-            | RunInference(_DecoderHandler(sampler))
+            self._tasks(upstream) | "Batches" >> for_each(batches) | RunInference(_DecoderHandler(sampler))
         )
         samples.element_type = sampler.kind
         return samples
 
 
+@documented(DecodeKappaSettings)
 class DecodeKappa(Decode):
     """Samples `count` convergence maps from a decoder, as `KappaMap`s that are each their own parent.
 
@@ -79,13 +84,28 @@ class DecodeKappa(Decode):
         maps = pipeline | DecodeKappa(model, count=20, kappa_fov=7.68, seed=1)
     """
 
-    def __init__(self, path: PathLike, *, resume: Destination | None = None, **settings: Any) -> None:
-        checked = DecodeKappaSettings.parse({"path": path, **settings})
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        resume: Destination | None = None,
+        count: int,
+        model_output: Literal["log10", "linear"] = "log10",
+        kappa_fov: float | None = None,
+        z_lens: float | None = None,
+        z_source: float | None = None,
+        seed: int = 0,
+        examples_per_shard: int = 1000,
+        num_shards: int | None = None,
+        **settings: Any,
+    ) -> None:
+        checked = DecodeKappaSettings.parse(given(locals(), DecodeKappaSettings))
         sampler = KappaSampler(checked, checked.seed, checked.num_shards)
         filled = checked.as_json() | sampler.filled_in()
         super().__init__(sampler, filled, checked.examples_per_shard, resume)
 
 
+@documented(DecodeGalaxiesSettings)
 class DecodeGalaxies(Decode):
     """Samples `count` stamps from a decoder, as `Galaxy`s that are clipped at 0 and have a peak of 1.
 
@@ -96,7 +116,17 @@ class DecodeGalaxies(Decode):
         pipeline | decode | WriteDataset(output, plan=decode.plan)
     """
 
-    def __init__(self, path: PathLike, *, resume: Destination | None = None, **settings: Any) -> None:
-        checked = DecodeGalaxiesSettings.parse({"path": path, **settings})
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        resume: Destination | None = None,
+        count: int,
+        seed: int = 0,
+        examples_per_shard: int = 1000,
+        num_shards: int | None = None,
+        **settings: Any,
+    ) -> None:
+        checked = DecodeGalaxiesSettings.parse(given(locals(), DecodeGalaxiesSettings))
         sampler = GalaxySampler(checked, checked.seed, checked.num_shards)
         super().__init__(sampler, checked.as_json(), checked.examples_per_shard, resume)

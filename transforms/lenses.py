@@ -1,22 +1,23 @@
-"""Transforms that make and select lenses."""
+"""Transforms that make lenses."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
 import xxhash
 
-from lensmill import Galaxy, KappaMap, Lens, RawRecord, Rejection, SurveyImage, storage
+from lensmill import Galaxy, KappaMap, Lens, SurveyImage, storage
 from lensmill.datasets.output import Destination
 from lensmill.errors import InputError
 from lensmill.recipe.loading import RecipeLike, load_recipe
 from lensmill.recipe.schema import Recipe, SurveyRecipe
 from lensmill.runs.examples import ExampleProducer
-from lensmill.simulation.selection import rejection_reason
 from lensmill.simulator import lens_one_pair, pair_recipe
-from lensmill.stages import FilterLensesSettings
 from lensmill.storage.paths import PathLike
-from transforms.base import Configured, ProducerTransform, count, displayed
+from transforms.base import ProducerTransform, Transform, displayed
+from transforms.metrics import count, timing
+from transforms.steps import for_each
 
 
 class SimulateLenses(ProducerTransform):
@@ -45,7 +46,7 @@ class SimulateLenses(ProducerTransform):
 
 
 @beam.typehints.with_input_types(tuple[Galaxy, KappaMap])
-class LensPairs(beam.PTransform):
+class LensPairs(Transform):
     """Lenses each pair of a `Galaxy` and a `KappaMap`, as `lensmill.lens_pair` does.
 
     A pair's PSF and noise depend on `seed` and on its slots, or else its ids, or else its content. A lens
@@ -54,6 +55,8 @@ class LensPairs(beam.PTransform):
     Example:
         pairs | LensPairs(seed=1, observation={"lens_pixels": 64})
     """
+
+    slots_for_each = 1
 
     def __init__(
         self,
@@ -75,57 +78,24 @@ class LensPairs(beam.PTransform):
 
     def expand(self, pairs: beam.PCollection) -> beam.PCollection:
         kind = SurveyImage if isinstance(self.recipe, SurveyRecipe) else Lens
-        return pairs | beam.Map(_lens, self.recipe).with_output_types(kind)
+        return pairs | "Lens" >> for_each(partial(_lens, self.recipe), kind)
 
 
-def _lens(pair: Any, recipe: Recipe) -> Any:
+def _lens(recipe: Recipe, pair: Any) -> Iterator[Any]:
     galaxy, kappa = pair
     if not (isinstance(galaxy, Galaxy) and isinstance(kappa, KappaMap)):
         raise InputError(
             f"LensPairs takes (Galaxy, KappaMap), not ({type(galaxy).__name__}, {type(kappa).__name__})"
         )
     names = (_name_of(galaxy, galaxy.galaxy_id), _name_of(kappa, kappa.kappa_id))
-    example = lens_one_pair(recipe, galaxy, kappa, xxhash.xxh3_64_intdigest(repr(names).encode()) >> 1)
+    with timing("pair"):
+        example = lens_one_pair(recipe, galaxy, kappa, xxhash.xxh3_64_intdigest(repr(names).encode()) >> 1)
     count("pairs_lensed")
     slot = galaxy.slot or kappa.slot
-    return example.record.with_slot(slot and slot._replace(truth=example.truth))
+    yield example.record.with_slot(slot and slot._replace(truth=example.truth))
 
 
 def _name_of(record: Galaxy | KappaMap, number: int | None) -> object:
     if record.slot:
         return record.slot.split, record.slot.number
     return xxhash.xxh3_64_hexdigest(record.to_bytes()) if number is None else number
-
-
-@beam.typehints.with_input_types(beam.typehints.Union[Lens, Rejection])
-class FilterLenses(Configured[FilterLensesSettings]):
-    """Keeps the lenses that pass the cuts, and counts the others by reason.
-
-    With `keep_rejections`, each of those leaves a `Rejection`, which `WriteDataset` counts in the manifest.
-    `convention` matters only for `image="noiseless"`, which renders each lens again.
-
-    Example:
-        selected = lenses | FilterLenses(min_magnification=4, min_source_signal_pixels=10)
-    """
-
-    def __init__(self, *, keep_rejections: bool = False, **settings: Any) -> None:
-        super().__init__(FilterLensesSettings.parse(settings))
-        self._keep_rejections = keep_rejections
-
-    def expand(self, lenses: beam.PCollection) -> beam.PCollection:
-        hint = beam.typehints.Union[Lens, Rejection] if self._keep_rejections else Lens
-        return lenses | beam.FlatMap(_select, self.settings, self._keep_rejections).with_output_types(hint)
-
-
-def _select(lens: Any, settings: FilterLensesSettings, keep_rejections: bool) -> Iterator[Any]:
-    if not isinstance(lens, Lens | Rejection):
-        remedy = "; put ParseRecords before it" if isinstance(lens, RawRecord | bytes) else ""
-        raise InputError(f"FilterLenses can judge only a Lens, not a {type(lens).__name__}{remedy}")
-    if isinstance(lens, Lens) and (reason := rejection_reason(lens, settings, settings.convention)):
-        count(f"rejected_{reason}")
-        lens = Rejection(reason, lens.slot)
-    if not isinstance(lens, Rejection):
-        count("lenses_kept")
-        yield lens
-    elif keep_rejections:
-        yield lens

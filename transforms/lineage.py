@@ -1,5 +1,6 @@
 """What a sink can learn from the graph: where its records start, and which of our steps they pass."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,8 +12,9 @@ from apache_beam.pipeline import AppliedPTransform
 from lensmill.datasets.output import Output
 from lensmill.datasets.plan import Plan
 from lensmill.errors import OutputError
-from transforms.base import AfterAll, Configured, ProducerTransform, Start
+from transforms.base import Configured, ProducerTransform, Transform
 from transforms.lenses import LensPairs
+from transforms.steps import AfterAll, Start
 
 
 def before_any_record(
@@ -33,7 +35,8 @@ def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) ->
     """The output, with the settings and inputs of all our transforms that lead to `records` in its plan."""
     start = _start_of(records, output) if is_planned else None
     planners = set(_enclosing(start)) if start else set()
-    plan: Plan = output.plan
+    path = _steps_since_planning(records) if is_planned else []
+    plan = output.plan.times(math.prod(getattr(each, "slots_for_each", 0) or 1 for each in path))
     steps: list[dict[str, Any]] = []
     leaves = _leaves(records, with_side_inputs=True)
     for applied in dict.fromkeys(each for leaf in leaves for each in _enclosing(leaf)):
@@ -49,6 +52,28 @@ def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) ->
         if applied not in planners:
             steps.insert(0, {type(transform).__name__: settings})
     return replace(output, plan=replace(plan, steps=steps))
+
+
+def is_gapless(records: beam.PCollection, plan: Plan) -> bool:
+    """Whether every slot of the plan must arrive, since all the steps on its way are ours and drop none."""
+    *steps, planner = _steps_since_planning(records)
+    if isinstance(planner, ProducerTransform):
+        is_filled = planner.fills_every_slot and None not in plan.counts.values()
+    else:
+        is_filled = hasattr(planner, "plan")
+    return is_filled and all(getattr(each, "slots_for_each", 0) for each in steps)
+
+
+def _steps_since_planning(records: beam.PCollection) -> list[beam.PTransform]:
+    """From `records` back along the first inputs: our transforms, and the primitive steps of others."""
+    steps: list[beam.PTransform] = []
+    leaf = records.producer
+    while leaf:
+        ours = (each.transform for each in _enclosing(leaf) if isinstance(each.transform, Transform))
+        if (step := next(ours, leaf.transform)) not in steps[-1:]:
+            steps.append(step)
+        leaf = None if hasattr(step, "plan") else next(_producers(leaf, with_side_inputs=False), None)
+    return steps
 
 
 def upstream(records: beam.PCollection) -> Iterator[beam.PTransform]:

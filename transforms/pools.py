@@ -1,23 +1,33 @@
 """The first phase of a run: preparing the parents."""
 
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
 
 from lensmill import storage
-from lensmill.inputs.vae.sampling import Sampler
+from lensmill.datasets.assignment import SplitAssignment
+from lensmill.datasets.finish import finish
+from lensmill.datasets.plan import Plan, Task
+from lensmill.datasets.producers import Producer
+from lensmill.datasets.shards import BundleWriter
+from lensmill.datasets.shuffle import Gather, Scatter, SortedRun, gather
 from lensmill.recipe.loading import RecipeLike, load_recipe
-from lensmill.simulation.parents import ParentSet, parent_sets
+from lensmill.simulation.parents import parent_sets
 from lensmill.simulation.preparation import Pools, assign_parents
 from lensmill.storage.paths import PathLike
-from transforms.base import AfterAll, ProducerTransform, displayed
-from transforms.decode import Decode
-from transforms.shuffle import GatherShards, ScatterRuns
-from transforms.write import WritePlanned
+from transforms.base import PipelineFiles, Transform, counted, displayed
+from transforms.metrics import count
+from transforms.shuffle import gather_tasks
+from transforms.steps import AfterAll, FanOut, UsingStorage
+from transforms.storage_options import use_options
+
+Makers = Mapping[str, tuple[Producer, Plan]]
+"""By the name of each set whose pool is to be made."""
 
 
-class PreparePools(beam.PTransform):
+class PreparePools(Transform):
     """Makes each parent of a recipe once, assigns the parents to splits, and shuffles them into `pools`.
 
     It takes a recipe as `SimulateLenses` does. Finished pools are reused. The result names the pools'
@@ -39,34 +49,84 @@ class PreparePools(beam.PTransform):
         return displayed({"pools": self._pools} | {each.name: each.pool_settings() for each in self._sets})
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
+        """All the sets share one branch, since each grouping and side input costs a cluster buffers."""
+        use_options(start.pipeline.options)
         pools, overwrite = Pools.of(self._pools, self._sets), self._overwrite
         pools.check(overwrite)
-        wanted = [each for each in self._sets if overwrite or not pools.is_whole(each.name)]
-        names = [each.name for each in wanted]
-        prepared = start | "Prepare" >> AfterAll(partial(pools.prepare_output, overwrite))
-        runs = [
-            prepared
-            | f"Make {name}" >> _maker(parents)
-            | f"Scatter {name}" >> ScatterRuns(pools.shuffles[name])
-            for name, parents in zip(names, wanted, strict=True)
-        ]
-        assign_to_splits = AfterAll(
-            lambda _, *lists: assign_parents(pools, dict(zip(names, lists, strict=True))), prepared, *runs
-        )
-        assignment = start | "Assign" >> assign_to_splits
-        written = [
-            own
-            | f"Gather {name}" >> GatherShards(pools.shuffles[name], pools.outputs[name], [assignment])
-            | f"Write {name}" >> WritePlanned(pools.outputs[name])
-            for name, own in zip(names, runs, strict=True)
-        ]
-        folders = start | "Folders" >> AfterAll(lambda *_: pools.folders(), assignment, *written)
-        folders.element_type = str
-        return folders
+        wanted = (each for each in self._sets if overwrite or not pools.is_whole(each.name))
+        makers = {each.name: (each.producer, each.producer.plan(each.task_size)) for each in wanted}
+        PipelineFiles.of(start.pipeline).declare(read=[p for _, plan in makers.values() for p in plan.inputs])
+
+        def parent_tasks() -> Iterator[tuple[str, Task]]:
+            pools.prepare_output(overwrite)
+            for name, (producer, plan) in makers.items():
+                yield from ((name, task) for task in producer.tasks(plan))
+
+        def chunk_tasks(scattered: list[tuple[str, SortedRun]]) -> Iterator[tuple[str, Gather]]:
+            runs = {name: [run for owner, run in scattered if owner == name] for name in makers}
+            assign_parents(pools, runs)
+            for name, own in runs.items():
+                yield from (
+                    (name, task) for task in gather_tasks(pools.shuffles[name], own, pools.outputs[name])
+                )
+
+        def folders(written: list[tuple[str, bytes]]) -> list[str]:
+            for name in makers:
+                finish(
+                    pools.outputs[name], (each for owner, each in written if owner == name), is_gapless=True
+                )
+            return pools.folders()
+
+        scatter = beam.ParDo(_ScatterParents(pools, makers)).with_output_types(Any)
+        runs = start | "Prepare" >> FanOut(parent_tasks) | "Scatter" >> scatter
+        write = beam.ParDo(_WriteChunk(pools)).with_output_types(Any)
+        written = start | "Assign" >> FanOut(chunk_tasks, runs) | "Write" >> write
+        finished = start | "Finish" >> AfterAll(folders, written)
+        finished.element_type = str
+        return finished
 
 
-def _maker(parents: ParentSet) -> ProducerTransform:
-    producer, settings = parents.producer, parents.pool_settings()
-    if isinstance(producer, Sampler):
-        return Decode(producer, settings, parents.task_size)
-    return ProducerTransform(producer, settings, parents.task_size, keep_rejections=True)
+class _ScatterParents(UsingStorage):
+    def __init__(self, pools: Pools, makers: Makers) -> None:
+        self._pools = pools
+        self._makers = makers
+
+    def start_bundle(self) -> None:
+        self._scatters = {name: Scatter(self._pools.shuffles[name]) for name in self._makers}
+
+    def process(self, named: tuple[str, Task]) -> None:
+        name, task = named
+        producer, plan = self._makers[name]
+        for element in counted(producer, producer.elements(plan, task)):
+            self._scatters[name].add(element)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        for name, scatter in self._scatters.items():
+            for run in scatter.close():
+                count("records_scattered", run.records)
+                yield GlobalWindows.windowed_value((name, run))
+
+
+class _WriteChunk(UsingStorage):
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+        self._assignments: dict[str, SplitAssignment] = {}
+
+    def process(self, named: tuple[str, Gather]) -> Iterator[tuple[str, bytes]]:
+        name, task = named
+        shuffle, output = self._pools.shuffles[name], self._pools.outputs[name]
+        if output.is_finished(task.first.split, task.first.shard):
+            return
+        if name not in self._assignments:
+            self._assignments[name] = SplitAssignment.read(shuffle.assignment_path)
+        writer = BundleWriter(output)
+        try:
+            for record in gather(shuffle, task, self._assignments[name]):
+                writer.add(record)
+            (piece,) = writer.close()
+        finally:
+            writer.discard()
+        count("records_gathered", len(task.wanted))
+        count("shards_written")
+        if piece.receipt:
+            yield name, piece.receipt

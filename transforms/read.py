@@ -2,26 +2,36 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
+import xxhash
 
 from lensmill import RawRecord, Rejection
 from lensmill.datasets.mixture import MixtureProducer
 from lensmill.datasets.output import Destination
+from lensmill.datasets.plan import UNSPLIT
 from lensmill.datasets.producers import DatasetProducer, Producer
-from lensmill.datasets.reader import Dataset
-from lensmill.errors import SettingsError
+from lensmill.datasets.reader import DataFile, Dataset
+from lensmill.datasets.truth import truth_of
+from lensmill.errors import InputError, SettingsError
 from lensmill.records.kinds import KINDS, parse_record
 from lensmill.records.record import Record
+from lensmill.records.slots import Slot
 from lensmill.settings import suggestion
 from lensmill.stages import ReadDatasetSettings
 from lensmill.storage.paths import PathLike
-from transforms.base import ProducerTransform, count, displayed, map_records
+from transforms.base import ProducerTransform, Transform, displayed
+from transforms.keywords import documented, given
+from transforms.metrics import count, measure
+from transforms.records import map_records
+from transforms.steps import for_each
 
 Kind = str | type[Record] | None
 
 
+@documented(ReadDatasetSettings)
 class ReadDataset(ProducerTransform):
     """Reads datasets, ours or plain folders of TFRecords, as `Lens`, `KappaMap`, `Galaxy` or `Deflection`.
 
@@ -39,15 +49,19 @@ class ReadDataset(ProducerTransform):
         kind: Kind = None,
         parse: bool = True,
         resume: Destination | None = None,
+        examples_per_shard: int | None = None,
+        count: int | None = None,
+        weights: Sequence[float] | None = None,
+        readers: int | None = None,
         **settings: Any,
     ) -> None:
-        checked = ReadDatasetSettings.parse(settings)
+        checked = ReadDatasetSettings.parse(given(locals(), ReadDatasetSettings))
         paths = [path] if isinstance(path, str | os.PathLike) else path
         dataset = Dataset.open(paths)
         expected = _record_type(kind)
         if parse and (first := next(dataset.parsed(expected), None)):
             expected = type(first)
-        producer: Producer = DatasetProducer(dataset, expected if parse else None)
+        producer: Producer = DatasetProducer(dataset, expected if parse else None, checked.readers)
         size = checked.examples_per_shard
         if checked.count:
             producer, size = (
@@ -56,17 +70,60 @@ class ReadDataset(ProducerTransform):
             )
         elif checked.weights:
             raise SettingsError("weights: they divide a count among the datasets, so give count too")
-        shown = {"path": list(dataset.fingerprints), **checked.as_json()}
+        shown = {"path": list(dataset.fingerprints), **checked.model_dump(mode="json", exclude={"readers"})}
         super().__init__(producer, shown, size, resume)
 
 
+class ReadAllDatasets(Transform):
+    """Reads the dataset, folder, file or glob that each element names, as `ReadDataset` would.
+
+    The paths may come from an earlier step, such as `WriteDataset`. So it has no plan, and each record is
+    of whatever kind it is unless `kind` names one.
+
+    Example:
+        lenses = pipeline | beam.Create([lens_dataset]) | ReadAllDatasets(kind="lens")
+    """
+
+    def __init__(self, *, kind: Kind = None, parse: bool = True) -> None:
+        super().__init__()
+        self._kind = _record_type(kind)
+        self._parse = parse
+
+    def display_data(self) -> dict[str, Any]:
+        return displayed({"kind": self._kind.kind if self._kind else "any", "parse": self._parse})
+
+    def expand(self, paths: beam.PCollection) -> beam.PCollection:
+        read = partial(_read_file, self._kind, self._parse)
+        hint = (self._kind or Any) if self._parse else RawRecord
+        return paths | "List" >> for_each(_list_files) | beam.Reshuffle() | "Read" >> for_each(read, hint)
+
+
+def _list_files(path: Any) -> Iterator[tuple[DataFile, list[str]]]:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"ReadAllDatasets takes paths, not a {type(path).__name__}")
+    dataset = Dataset.open(path)
+    tables = list(dataset.truth_tables())
+    return ((file, tables) for file in dataset.files)
+
+
+def _read_file(kind: type[Record] | None, parse: bool, listed: tuple[DataFile, list[str]]) -> Iterator[Any]:
+    """The slots are in no plan. They carry the truth, and tell the records apart for random draws."""
+    file, tables = listed
+    truth, first = truth_of(file.path, tables), xxhash.xxh3_64_intdigest(file.path.encode()) >> 2
+    for position, record in enumerate(file.parsed(kind) if parse else file.elements(None)):
+        count("records_read")
+        yield record.with_slot(Slot(UNSPLIT, 0, 0, 0, False, first + position, truth=truth.get(position)))
+
+
 @beam.typehints.with_input_types(beam.typehints.Union[bytes, RawRecord, Rejection])
-class ParseRecords(beam.PTransform):
+class ParseRecords(Transform):
     """Parses serialised Examples as records: all of one `kind` if that is given, else each as what it is.
 
     Example:
         parsed = lenses | EncodeRecords() | ParseRecords("lens")
     """
+
+    slots_for_each = 1
 
     def __init__(self, kind: Kind = None) -> None:
         super().__init__()
@@ -78,7 +135,7 @@ class ParseRecords(beam.PTransform):
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         kind = self._kind
 
-        def parse(record: bytes | RawRecord) -> Record:
+        def parse(record: bytes | RawRecord, _: int) -> Record:
             raw = RawRecord(record) if isinstance(record, bytes) else record
             return parse_record(raw.data, kind).with_slot(raw.slot)
 
@@ -86,12 +143,15 @@ class ParseRecords(beam.PTransform):
 
 
 @beam.typehints.with_input_types(beam.typehints.Union[Record, RawRecord, Rejection])
-class EncodeRecords(beam.PTransform):
+class EncodeRecords(Transform):
     """Serialises records as `tf.train.Example` bytes. Equal records give equal bytes.
 
     Example:
         lenses | EncodeRecords() | beam.io.WriteToTFRecord(output + "/lenses")
     """
+
+    def __init__(self, label: str | None = None) -> None:
+        super().__init__(label)
 
     def display_data(self) -> dict[str, Any]:
         return {"format": "tf.train.Example"}
@@ -106,6 +166,7 @@ def encoded(record: Any) -> Iterator[bytes]:
         data = record if isinstance(record, bytes) else record.to_bytes()
         count("records_encoded")
         count("bytes_encoded", len(data))
+        measure("record_bytes", len(data))
         yield data
 
 

@@ -1,13 +1,14 @@
 """The global shuffle."""
 
+import copy
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 from uuid import uuid4
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import GoogleCloudOptions
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PortableOptions
 from apache_beam.transforms.window import GlobalWindows
 
 from lensmill import RawRecord, Rejection, storage
@@ -26,14 +27,20 @@ from lensmill.datasets.shuffle import (
     tally_groups,
     untied,
 )
-from lensmill.errors import OutputError
+from lensmill.errors import OutputError, SettingsError
 from lensmill.records.record import Record
 from lensmill.stages import ShuffleSplitSettings
-from transforms.base import AfterAll, Configured, FanOut, count
+from lensmill.storage.paths import PathLike
+from transforms.base import Configured
+from transforms.keywords import documented, given
+from transforms.metrics import count
+from transforms.steps import AfterAll, FanOut, UsingStorage, in_one_window, is_local
+from transforms.storage_options import use_options
 
 Consumer = Callable[[int, Iterator[Record | RawRecord]], None]
 
 
+@documented(ShuffleSplitSettings)
 @beam.typehints.with_input_types(beam.typehints.Union[Record, RawRecord, Rejection, bytes])
 class ShuffleSplit(Configured[ShuffleSplitSettings]):
     """Shuffles any records globally, in bounded memory, and assigns them to splits.
@@ -47,9 +54,29 @@ class ShuffleSplit(Configured[ShuffleSplitSettings]):
         maps | shuffle | WriteDataset(output, plan=shuffle.plan)
     """
 
-    def __init__(self, *, resume: Destination | None = None, **settings: Any) -> None:
-        super().__init__(ShuffleSplitSettings.parse(settings))
+    def __init__(
+        self,
+        *,
+        resume: Destination | None = None,
+        seed: int = 0,
+        examples_per_shard: int = 1000,
+        splits: Mapping[str, float] | None = None,
+        num_shards: int | None = None,
+        group_by: str | None = None,
+        temp_dir: PathLike | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(ShuffleSplitSettings.parse(given(locals(), ShuffleSplitSettings)))
         self._resume = resume
+        self._is_by_split = False
+
+    def with_outputs(self) -> Self:
+        """The same shuffle, whose result is a dictionary with a collection for each split."""
+        if not self.settings.splits:
+            raise SettingsError("splits: with_outputs gives a collection for each split, so name some")
+        by_split = copy.copy(self)
+        by_split._is_by_split = True
+        return by_split
 
     @property
     def plan(self) -> Plan:
@@ -61,12 +88,11 @@ class ShuffleSplit(Configured[ShuffleSplitSettings]):
             settings=settings.model_dump(mode="json", exclude={"temp_dir"}),
         )
 
-    def expand(self, records: beam.PCollection) -> beam.PCollection:
-        settings = self.settings
+    def expand(self, records: beam.PCollection) -> Any:
+        use_options(records.pipeline.options)
+        settings, records = self.settings, in_one_window(records, "ShuffleSplit")
         resumed = None if self._resume is None else Output.at(self._resume, self.plan)
-        shared = records.pipeline.options.view_as(GoogleCloudOptions).temp_location
-        folder = settings.temp_dir or (resumed.scratch if resumed else shared or tempfile.gettempdir())
-        scratch = storage.join(storage.absolute(folder), f"lensmill-shuffle-{uuid4().hex}")
+        scratch = scratch_folder(records.pipeline, settings.temp_dir, resumed)
         shuffle = Shuffle(
             scratch=scratch,
             seed=settings.seed,
@@ -76,16 +102,45 @@ class ShuffleSplit(Configured[ShuffleSplitSettings]):
             group_of=partial(group_by_feature, settings.group_by) if settings.group_by else None,
             assignment_path=storage.join(scratch, "deal"),
         )
-        runs, assignment = records | ScatterRuns(shuffle), []
-        if settings.group_by:
-            assignment.append(records.pipeline | "Assign" >> AfterAll(partial(_assign, shuffle), runs))
-        shuffled = runs | GatherShards(shuffle, resumed, assignment)
+        shuffled = records | ScatterRuns(shuffle) | GatherShards(shuffle, resumed)
         shuffled.element_type = _shuffled_type(records.element_type)
-        return shuffled
+        if not self._is_by_split:
+            return shuffled
+        names = list(shuffle.shares)
+        parts = shuffled | beam.Partition(lambda record, _: names.index(record.slot.split), len(names))
+        for part in parts:
+            part.element_type = shuffled.element_type
+        return dict(zip(names, parts, strict=True))
 
 
-def _assign(shuffle: Shuffle, runs: list[SortedRun]) -> None:
-    assign_groups(shuffle, tally_groups(runs)).write(shuffle.assignment_path)
+def scratch_folder(pipeline: beam.Pipeline, temp_dir: str | None, resumed: Output | None) -> str:
+    """A new folder for a shuffle's files, where all workers can see it."""
+    options = pipeline.options
+    folder = temp_dir or (resumed.scratch if resumed else options.view_as(GoogleCloudOptions).temp_location)
+    runner = type(pipeline.runner).__name__
+    is_here = runner == "PrismRunner" or options.view_as(PortableOptions).environment_type == "LOOPBACK"
+    if not (folder or is_here or is_local(pipeline)):
+        raise SettingsError(
+            f"temp_dir: the workers of {runner} may be on several machines, so name a folder that all of "
+            "them can reach, here or with --temp_location"
+        )
+    return storage.join(storage.absolute(folder or tempfile.gettempdir()), f"lensmill-shuffle-{uuid4().hex}")
+
+
+def gather_tasks(shuffle: Shuffle, runs: Sequence[SortedRun], resumed: Output | None) -> Iterator[Gather]:
+    """A task for each shard, once any groups are assigned."""
+    if resumed and resumed.is_complete():
+        return iter(())
+    if resumed:
+        require_same_records(resumed, checksum(shuffle, runs))
+    assignment = SplitAssignment.read(shuffle.assignment_path) if shuffle.group_of else None
+    return plan_gathers(shuffle, runs if shuffle.has_own_slots else untied(runs), assignment)
+
+
+def clean_up(scratch: str, resumed: Output | None, done: beam.PCollection) -> None:
+    """Has the job remove a shuffle's files once `done` is complete, unless the sink of `resumed` will."""
+    if not (resumed and storage.is_within(scratch, resumed.scratch)):
+        _ = done.pipeline | "Clean" >> AfterAll(lambda _: storage.remove_tree(scratch), done)
 
 
 class ScatterRuns(beam.PTransform):
@@ -100,43 +155,28 @@ class ScatterRuns(beam.PTransform):
 
 
 class GatherShards(beam.PTransform):
-    """The second half: from the runs to each shard's records, once `after` says that groups are assigned.
+    """The second half: from the runs to each shard's records.
 
     With `consume`, each shard's records go to that function, and the result is empty.
     """
 
-    def __init__(
-        self,
-        shuffle: Shuffle,
-        resumed: Output | None,
-        after: Sequence[beam.PCollection] = (),
-        consume: Consumer | None = None,
-    ) -> None:
+    def __init__(self, shuffle: Shuffle, resumed: Output | None, consume: Consumer | None = None) -> None:
         super().__init__()
         self._shuffle = shuffle
         self._resumed = resumed
-        self._after = after
         self._consume = consume
 
     def expand(self, runs: beam.PCollection) -> beam.PCollection:
         shuffle, resumed = self._shuffle, self._resumed
 
-        def plan(runs: list[SortedRun], *_: object) -> Iterator[Gather]:
-            if resumed and resumed.is_complete():
-                return iter(())
-            if resumed:
-                _require_same_records(resumed, checksum(shuffle, runs))
-            assignment = SplitAssignment.read(shuffle.assignment_path) if shuffle.group_of else None
-            return plan_gathers(shuffle, runs if shuffle.has_own_slots else untied(runs), assignment)
+        def plan(runs: list[SortedRun]) -> Iterator[Gather]:
+            if shuffle.group_of:
+                assign_groups(shuffle, tally_groups(runs)).write(shuffle.assignment_path)
+            return gather_tasks(shuffle, runs, resumed)
 
-        tasks = runs.pipeline | FanOut(plan, runs, *self._after, resumed=resumed)
-        gathered = tasks | "Gather" >> beam.ParDo(_Gather(shuffle, resumed, self._consume)).with_outputs(
-            "done", main="records"
-        )
-        if not (resumed and storage.is_within(shuffle.scratch, resumed.scratch)):  # Or the sink removes it.
-            _ = runs.pipeline | "Clean" >> AfterAll(
-                lambda _: storage.remove_tree(shuffle.scratch), gathered.done
-            )
+        step = beam.ParDo(_Gather(shuffle, resumed, self._consume)).with_outputs("done", main="records")
+        gathered = runs.pipeline | FanOut(plan, runs, resumed=resumed) | "Gather" >> step
+        clean_up(shuffle.scratch, resumed, gathered.done)
         gathered.records.element_type = Any
         return gathered.records
 
@@ -146,7 +186,7 @@ def _shuffled_type(hint: Any) -> Any:
     return beam.typehints.Union[tuple(kinds - {Rejection})] if hint else beam.typehints.Any
 
 
-def _require_same_records(resumed: Output, found: str) -> None:
+def require_same_records(resumed: Output, found: str) -> None:
     """Shards of two different shuffles would repeat some records and lose others."""
     path = resumed.shuffle_file
     ledgers = (resumed.ledger(split) for split in resumed.folders if resumed.has_manifest(split))
@@ -159,7 +199,7 @@ def _require_same_records(resumed: Output, found: str) -> None:
     storage.sync(path)
 
 
-class _Scatter(beam.DoFn):
+class _Scatter(UsingStorage):
     def __init__(self, shuffle: Shuffle) -> None:
         self._shuffle = shuffle
 
@@ -178,7 +218,7 @@ class _Scatter(beam.DoFn):
         return beam.typehints.Any
 
 
-class _Gather(beam.DoFn):
+class _Gather(UsingStorage):
     def __init__(self, shuffle: Shuffle, resumed: Output | None, consume: Consumer | None) -> None:
         self._shuffle = shuffle
         self._resumed = resumed

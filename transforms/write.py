@@ -1,7 +1,7 @@
 """The sink."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,24 +16,21 @@ from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.output_folder import check, prepare_output
 from lensmill.datasets.parts import Part, PartWriter, check_afresh, numbered, place, prepare_afresh
 from lensmill.datasets.plan import UNSPLIT, Plan
-from lensmill.datasets.shards import BundleWriter, merge_pieces
+from lensmill.datasets.shards import BundleWriter, Piece, merge_pieces
 from lensmill.errors import OutputError, SettingsError
 from lensmill.records.record import Record
+from lensmill.settings import CompressionName
 from lensmill.stages import WriteDatasetSettings
-from transforms.base import (
-    AfterAll,
-    Configured,
-    FanOut,
-    PipelineFiles,
-    ProducerTransform,
-    Sink,
-    count,
-    displayed,
-)
-from transforms.lineage import before_any_record, refuse_gaps, upstream, with_lineage
+from transforms.base import Configured, PipelineFiles, ProducerTransform, Sink, displayed
+from transforms.keywords import documented, given
+from transforms.lineage import before_any_record, is_gapless, refuse_gaps, upstream, with_lineage
+from transforms.metrics import count, measure, timing
 from transforms.shuffle import ShuffleSplit
+from transforms.steps import AfterAll, FanOut, UsingStorage, for_each, in_one_window
+from transforms.storage_options import use_options
 
 
+@documented(WriteDatasetSettings)
 @beam.typehints.with_input_types(beam.typehints.Union[Record, RawRecord, Rejection, bytes])
 class WriteDataset(Configured[WriteDatasetSettings]):
     """Writes records as a dataset: shards, then a manifest. The result is each finished split's folder.
@@ -53,10 +50,14 @@ class WriteDataset(Configured[WriteDatasetSettings]):
         *,
         plan: Plan | None = None,
         settings: Mapping[str, Any] | None = None,
+        compression_type: CompressionName | None = None,
+        num_shards: int | None = None,
+        overwrite: bool = False,
+        repair: bool = False,
         **options: Any,
     ) -> None:
         planned = {"compression_type": plan.compression_type} if plan else {}
-        super().__init__(WriteDatasetSettings.parse(planned | options))
+        super().__init__(WriteDatasetSettings.parse(planned | given(locals(), WriteDatasetSettings)))
         if plan and self.settings.num_shards:
             raise SettingsError("num_shards: the plan fixes the shards; set examples_per_shard on its source")
         if self.settings.repair and not plan:
@@ -71,6 +72,8 @@ class WriteDataset(Configured[WriteDatasetSettings]):
         return displayed({"output": self._output.root, "planned": self._is_planned}) | super().display_data()
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
+        use_options(records.pipeline.options)
+        records = in_one_window(records, "WriteDataset")
         output = with_lineage(self._output, records, self._is_planned)
         files, num_shards = PipelineFiles.of(records.pipeline), self.settings.num_shards
         overwrite, repair = self.settings.overwrite, self.settings.repair
@@ -91,8 +94,6 @@ class WriteDataset(Configured[WriteDatasetSettings]):
             return records | WritePlanned(
                 output, partial(prepare_output, output, overwrite=overwrite, repair=repair)
             )
-        if not records.windowing.is_default():
-            records |= beam.WindowInto(GlobalWindows())
         if num_shards:
             records |= ShuffleSplit(num_shards=num_shards, temp_dir=output.scratch)
         return records | _WriteUnplanned(output, overwrite, by_shard=bool(num_shards))
@@ -110,8 +111,15 @@ class WritePlanned(beam.PTransform):
         output = self._output
         ready = before_any_record(records, output, self._take_folder) if self._take_folder else []
         write = beam.ParDo(_WriteShards(output), *ready).with_output_types(tuple[str, Any])
-        merge = beam.FlatMap(lambda group: merge_pieces(output, group[1])).with_output_types(Any)
-        return _finished(output, records | "Write" >> write | beam.GroupByKey() | "Merge" >> merge)
+        merge = for_each(lambda group: _merged(output, group[1]), bytes)
+        receipts = records | "Write" >> write | beam.GroupByKey() | "Merge" >> merge
+        return _finished(output, receipts, is_gapless(records, output.plan))
+
+
+def _merged(output: Output, pieces: Iterable[Piece]) -> Iterator[bytes]:
+    if (shard := merge_pieces(output, pieces)).receipt:
+        measure("shard_bytes", shard.size)
+        yield shard.receipt
 
 
 class _WriteUnplanned(beam.PTransform):
@@ -129,17 +137,21 @@ class _WriteUnplanned(beam.PTransform):
             return numbered(output, parts)
 
         parts = records | "Write" >> beam.ParDo(_WriteParts(output, self._by_shard)).with_output_types(Any)
-        placed = records.pipeline | FanOut(shards, parts) | "Place" >> beam.Map(partial(place, output))
-        return _finished(output, placed)
+        placed = records.pipeline | FanOut(shards, parts) | "Place" >> for_each(partial(place, output), bytes)
+        return _finished(output, placed, is_gapless=False)
 
 
-def _finished(output: Output, written: beam.PCollection) -> beam.PCollection:
-    folders = written.pipeline | "Finish" >> AfterAll(lambda _: finish(output), written)
+def _finished(output: Output, receipts: beam.PCollection, is_gapless: bool) -> beam.PCollection:
+    def write_manifests(written: list[bytes]) -> list[str]:
+        with timing("finish"):
+            return finish(output, written, is_gapless=is_gapless)
+
+    folders = receipts.pipeline | "Finish" >> AfterAll(write_manifests, receipts)
     folders.element_type = str
     return folders
 
 
-class _WriteShards(beam.DoFn):
+class _WriteShards(UsingStorage):
     def __init__(self, output: Output) -> None:
         self._output = output
         self._writer: BundleWriter | None = None
@@ -167,7 +179,7 @@ class _WriteShards(beam.DoFn):
             self._writer.discard()
 
 
-class _WriteParts(beam.DoFn):
+class _WriteParts(UsingStorage):
     """Writes a part for each bundle; or, `by_shard`, for each shard that the slots name."""
 
     def __init__(self, output: Output, by_shard: bool) -> None:
@@ -203,4 +215,5 @@ class _WriteParts(beam.DoFn):
         assert self._writer
         part, self._writer = self._writer.close(), None
         count("shards_written")
+        measure("shard_bytes", part.receipt.shard.bytes if part.receipt.shard else 0)
         return part

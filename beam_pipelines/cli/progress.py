@@ -10,12 +10,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from lensmill import storage
-from lensmill.datasets.output import Output, Receipt
+from lensmill.datasets.output import Output
 from lensmill.datasets.shuffle import scattered_count
 from lensmill.errors import LensmillError
 
 _POLL_SECONDS = {False: 0.3, True: 5}
 """By whether the output is remote."""
+_IDLE_RATIO = 4
+"""Where there are so many files that a look takes long, looks are that many times as far apart."""
 _LOG_SECONDS = 10
 
 
@@ -63,11 +65,16 @@ def shard_meter(label: str, output: Output, total: int | None = None) -> Meter:
     counts = list(output.plan.counts.values())
     total = total if None in counts else sum(filter(None, counts))
     slots: dict[str, int] = {}
+    tasks = output.plan.tasks() if None not in counts and output.plan.examples_per_shard else ()
+    planned = {output.receipt_path(task.split, task.shards[0]): len(task.numbers) for task in tasks}
 
     def read() -> int:
-        for path in output.receipt_paths():
-            if path not in slots and (receipt := Receipt.read(path)):
-                slots[path] = receipt.slots
+        if planned:
+            slots.update((path, planned.get(path, 0)) for path in output.receipt_paths())
+        else:
+            slots.update(
+                (output.receipt_path(e.split, e.number), e.slots) for e in output.receipts(but=slots)
+            )
         return total if total and output.is_complete() else sum(slots.values())
 
     return Meter(label, total, read)
@@ -95,7 +102,7 @@ class Display:
         )
         self._meters = {self._bars.add_task(each.label, total=each.total, status=""): each for each in meters}
         self._interval = _POLL_SECONDS[storage.is_remote(root)]
-        self._polled = 0.0
+        self._due = 0.0
         self._logged = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -112,7 +119,7 @@ class Display:
 
     def tick(self) -> None:
         """Refreshes, if that is due."""
-        if time.monotonic() - self._polled >= self._interval:
+        if time.monotonic() >= self._due:
             self._poll()
         if time.monotonic() - self._logged >= _LOG_SECONDS:
             self._log()
@@ -126,7 +133,7 @@ class Display:
             self._log()
 
     def _poll(self) -> None:
-        *earlier, last = self._meters.values()
+        began, (*earlier, last) = time.monotonic(), self._meters.values()
         for task, meter in self._meters.items():
             try:
                 meter.update(meter is not last or all(each.is_done or not each.total for each in earlier))
@@ -134,7 +141,7 @@ class Display:
                 continue
             self._bars.update(task, completed=meter.done, status=meter.status())
         self._bars.refresh()
-        self._polled = time.monotonic()
+        self._due = time.monotonic() + max(self._interval, _IDLE_RATIO * (time.monotonic() - began))
 
     def _log(self) -> None:
         if not self._console.is_terminal:

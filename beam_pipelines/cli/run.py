@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import apache_beam as beam
-
 from beam_pipelines.cli.job import execute, holding, is_finished, say_rejections, summarise
 from beam_pipelines.cli.progress import scatter_meter, shard_meter
 from beam_pipelines.flags.main import LensFlags, Run
@@ -26,6 +24,7 @@ from lensmill.simulation.preparation import Pools
 from lensmill.simulation.remarks import remarks_on
 from lensmill.text import one_line, size_text
 from transforms import SimulateLenses
+from transforms.steps import for_each
 
 if TYPE_CHECKING:
     from beam_pipelines.flags.stages import Simulate
@@ -82,7 +81,7 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
         pools.mend(flags.repair)
         if not is_finished(outputs):
             pipeline = engine.pipeline(folder)
-            _ = make_lenses(pipeline, recipe, folder) | "Preview" >> beam.Map(draw_preview)
+            _ = make_lenses(pipeline, recipe, folder) | "Preview" >> for_each(draw_preview)
             execute(engine, pipeline, folder, [*meters, shard_meter("lenses", output)])
         if not output.is_complete():
             return

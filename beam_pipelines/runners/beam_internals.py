@@ -42,10 +42,10 @@ from apache_beam.transforms.sideinputs import SideInputMap
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.counters import CounterFactory
 
-import transforms  # noqa: F401  (shows the options to the storage)
 from beam_pipelines.flags import unknown_flag
 from beam_pipelines.runners.workers import Workers
 from lensmill.errors import SettingsError
+from transforms.storage_options import use_options
 
 _URN = "lensmill:environment:local_workers:v1"
 _LONGEST_SOCKET_FOLDER = 70
@@ -155,6 +155,7 @@ def checked_options(arguments: Sequence[str], own_flags: Iterable[str]) -> Pipel
     logging.getLogger().addHandler(logging.NullHandler())
     options = PipelineOptions(list(arguments))
     FileSystems.set_options(options)
+    use_options(options)
     return options
 
 

@@ -17,7 +17,7 @@ from beam_pipelines.runners.beam_internals import flink_job_server
 from beam_pipelines.runners.portable import start_job_server
 from lensmill.errors import SettingsError
 
-EXCHANGES = 12
+EXCHANGES = 8
 """No command's graph has more edges from every subtask to every other."""
 _BUFFER_KIBIBYTES = 4
 """Flink's least. It spares memory, since our exchanges carry plans and no pixels."""

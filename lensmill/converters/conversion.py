@@ -28,6 +28,7 @@ from lensmill.datasets.mending import sound_sidecars
 from lensmill.datasets.output import Output, Receipt
 from lensmill.datasets.output_folder import is_still_ours
 from lensmill.datasets.plan import UNSPLIT, Plan, to_watch
+from lensmill.datasets.publishing import publish
 from lensmill.datasets.reader import ChecksummedFile
 from lensmill.datasets.shards import ShardId, write_shard
 from lensmill.errors import InputError, JobError, UnavailableError
@@ -146,22 +147,22 @@ class Conversion:
         """Writes a file from its segments. Its receipt counts no slots, as theirs do."""
         if self.output.is_finished(UNSPLIT, join.file) or not is_still_ours(self.output):
             return
-        receipts = [self._receipt(_SEGMENTS, number) for number in join.segments]
+        receipts = self._receipts(_SEGMENTS, join.segments)
         shards = [receipt.shard for receipt in receipts if receipt.shard]
         crc32c = 0
         with storage.PendingFile(self.output.shard_path(UNSPLIT, join.file, 0)) as file:
             for receipt in receipts:
                 crc32c = self._append(receipt, file, crc32c)
-            file.commit()
+            count = sum(shard.count for shard in shards)
+            joined = Receipt(
+                split=UNSPLIT,
+                number=join.file,
+                shard=Shard(name=storage.name_of(file.path), count=count, bytes=file.size, crc32c=crc32c),
+                rejected=sum((Counter(receipt.rejected) for receipt in receipts), Counter[str]()),
+                layout=merge_layouts(receipt.layout for receipt in receipts),
+            )
+            publish(self.output, file, joined)
         storage.start_sync(file.path)
-        count = sum(shard.count for shard in shards)
-        Receipt(
-            split=UNSPLIT,
-            number=join.file,
-            shard=Shard(name=storage.name_of(file.path), count=count, bytes=file.size, crc32c=crc32c),
-            rejected=sum((Counter(receipt.rejected) for receipt in receipts), Counter[str]()),
-            layout=merge_layouts(receipt.layout for receipt in receipts),
-        ).write(self.output.receipt_path(UNSPLIT, join.file))
 
     def finish(self) -> list[str]:
         """Writes the sidecars and the manifest. Safe to repeat."""
@@ -173,7 +174,7 @@ class Conversion:
             kept = {name: storage.read_bytes(storage.join(self.output.root, name)) for name in names}
             return self._finish(kept, parts=earlier.parts, arrays=earlier.arrays, classes=earlier.classes)
         skipped = [*converter.skipped, *(line for notes in self._notes() for line in notes.skipped)]
-        receipts = [self._receipt(UNSPLIT, number) for number in range(len(converter.files))]
+        receipts = self._receipts(UNSPLIT, range(len(converter.files)))
         if not any(receipt.shard and receipt.shard.count for receipt in receipts):
             raise InputError("every input was left out" + (f", such as {skipped[0]}" if skipped else ""))
         files = dict(converter.sidecars(self._notes()))
@@ -247,14 +248,18 @@ class Conversion:
     def _holder(self, shard: ShardId) -> Output:
         return self._segments if shard.split == _SEGMENTS else self.output
 
-    def _receipt(self, split: str, number: int) -> Receipt:
-        if receipt := Receipt.read(path := self.output.receipt_path(split, number)):
-            return receipt
-        raise JobError(f"{path} is missing; run the job again")
+    def _receipts(self, split: str, numbers: Iterable[int]) -> list[Receipt]:
+        def read(number: int) -> Receipt:
+            if receipt := Receipt.read(path := self.output.receipt_path(split, number)):
+                return receipt
+            raise JobError(f"{path} is missing; run the job again")
+
+        return list(storage.concurrently(read, numbers, near=self.output.root))
 
     def _notes(self) -> Iterator[Notes]:
-        for entry in storage.find(self._working("notes"), r"\d+"):
-            with np.load(io.BytesIO(storage.read_bytes(entry.path))) as stored:
+        paths = (entry.path for entry in storage.find(self._working("notes"), r"\d+"))
+        for data in storage.concurrently(storage.read_bytes, paths, near=self.output.root):
+            with np.load(io.BytesIO(data)) as stored:
                 arrays = dict(stored)
             yield Notes(*json.loads(arrays.pop("about").item()), arrays)  # type: ignore[call-arg]
 

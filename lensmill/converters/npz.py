@@ -33,8 +33,8 @@ from lensmill.converters.rows import (
 from lensmill.converters.settings import Column, ListType, NpzSettings
 from lensmill.datasets.manifest import ArrayLayout, Shard
 from lensmill.datasets.output import Output, Receipt
-from lensmill.datasets.output_folder import is_still_ours
 from lensmill.datasets.plan import UNSPLIT, check_shard_size
+from lensmill.datasets.publishing import publish
 from lensmill.datasets.shards import ShardId, write_shard
 from lensmill.datasets.shuffle import Shuffle
 from lensmill.datasets.splits import even_ranges
@@ -271,11 +271,8 @@ def write_npz(
         while block := draft.read(2**20):
             crc32c = google_crc32c.extend(crc32c, block)
         file.size = draft.tell()
-        if is_still_ours(output):
-            file.commit()
-            written = Shard(name=storage.name_of(file.path), count=count, bytes=file.size, crc32c=crc32c)
-            receipt = Receipt(split=shard.split, number=shard.shard, shard=written, slots=count)
-            receipt.write(output.receipt_path(shard.split, shard.shard))
+        written = Shard(name=storage.name_of(file.path), count=count, bytes=file.size, crc32c=crc32c)
+        publish(output, file, Receipt(split=shard.split, number=shard.shard, shard=written, slots=count))
 
 
 def _spooled(

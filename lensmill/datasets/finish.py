@@ -1,7 +1,8 @@
 """Completing a dataset: from receipts to manifests."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import google_crc32c
@@ -18,34 +19,70 @@ from lensmill.records.schema import schema_text
 from lensmill.version import FORMAT_VERSION
 
 
-def finish(output: Output, **described: Any) -> list[str]:
+def finish(
+    output: Output, written: Iterable[bytes] = (), *, is_gapless: bool = False, **described: Any
+) -> list[str]:
     """Writes each split's manifest, with the further fields `described`, and removes `_work/`.
 
-    Returns the folders. Safe to repeat.
+    `written` are packed receipts, which then need not be read. If the job `is_gapless`, no step dropped a
+    record uncounted, so a shard without a receipt is an error. Returns the folders. Safe to repeat.
     """
     if not output.is_complete() and is_still_ours(output):
-        receipts = [receipt for path in output.receipt_paths() if (receipt := Receipt.read(path))]
+        receipts = _all_receipts(output, written)
         for split in output.folders:
             if not storage.exists(output.manifest_path(split)):
-                own = [receipt for receipt in receipts if receipt.split == split]
+                own = sorted((each for each in receipts if each.split == split), key=lambda each: each.number)
+                if is_gapless:
+                    _require_every_shard(output, split, own)
                 _finish_split(output, split, own, described)
+        # By name, since to list them would take longer.
+        storage.remove_all(output.truth_path(each.split, each.number) for each in receipts if each.has_truth)
+        storage.remove_all(output.receipt_path(each.split, each.number) for each in receipts)
     output.remove_work()
     return list(output.folders.values())
 
 
+def _all_receipts(output: Output, written: Iterable[bytes]) -> list[Receipt]:
+    receipts = list(_sharing_layouts(map(Receipt.unpacked, written)))
+    counts = list(output.plan.counts.values())
+    if None in counts or sum(each.slots for each in receipts) < sum(filter(None, counts)):
+        known = {output.receipt_path(each.split, each.number) for each in receipts}
+        receipts += _sharing_layouts(output.receipts(but=known))
+    return receipts
+
+
+def _sharing_layouts(receipts: Iterable[Receipt]) -> Iterator[Receipt]:
+    """A layout of its own would take each receipt some tens of kilobytes."""
+    latest = Layout()
+    for receipt in receipts:
+        latest = latest if receipt.layout == latest else receipt.layout
+        yield receipt.model_copy(update={"layout": latest})
+
+
+def _require_every_shard(output: Output, split: str, receipts: list[Receipt]) -> None:
+    if (planned := output.plan.counts[split]) is not None:
+        is_whole = sum(each.slots for each in receipts) == planned
+    else:
+        names = ((each.shard.name, number) for number, each in enumerate(receipts) if each.shard)
+        is_whole = all(name == output.plan.file_name(number, len(receipts)) for name, number in names)
+    if not is_whole:
+        raise JobError(f"{output.folders[split]}: a finished shard's receipt vanished; run the job again")
+
+
 def _finish_split(output: Output, split: str, receipts: list[Receipt], described: Mapping[str, Any]) -> None:
     folder = output.folders[split]
-    receipts.sort(key=lambda receipt: receipt.number)
     shards = [receipt.shard for receipt in receipts if receipt.shard]
+    entries = storage.list_folder(folder)
+    for shard in output.missing(split, shards, entries):
+        raise JobError(f"{storage.join(folder, shard.name)} vanished or changed; run the job again")
     for shard in shards:
-        if not output.has_shard(split, shard):
-            raise JobError(f"{storage.join(folder, shard.name)} vanished or changed; run the job again")
         storage.sync(storage.join(folder, shard.name))
     if "count" in output.plan.may_rise:  # Shards from before a growth go only now that all others are there.
-        listed = {shard.name for shard in shards}
-        for entry in storage.named(folder, output.plan.provenance().shard_pattern):
-            if storage.name_of(entry.path) not in listed:
-                storage.remove(entry.path)
+        others = {storage.name_of(each.path) for each in entries if not each.is_folder} - {
+            s.name for s in shards
+        }
+        is_shard = re.compile(output.plan.provenance().shard_pattern).fullmatch
+        storage.remove_all(storage.join(folder, name) for name in filter(is_shard, others))
     layout = merge_layouts(receipt.layout for receipt in receipts)
     manifest = Manifest(
         **dict(output.plan.provenance()),
@@ -65,18 +102,20 @@ def _finish_split(output: Output, split: str, receipts: list[Receipt], described
     for name, content in files.items():
         storage.write_bytes(storage.join(folder, name), content)
     checksums = {name: google_crc32c.value(content) for name, content in files.items()}
-    if pieces := {
-        r.shard.name: output.truth_path(split, r.number) for r in receipts if r.shard and r.has_truth
-    }:
-        join_pieces(pieces, path := storage.join(folder, TRUTH_FILE))
+    if with_truth := {each.shard.name: each for each in receipts if each.shard and each.has_truth}:
+        pieces = {name: output.truth_path(split, each.number) for name, each in with_truth.items()}
+        typical = {each.columns or name: name for name, each in with_truth.items()}
+        join_pieces(pieces, path := storage.join(folder, TRUTH_FILE), typical.values())
         checksums[TRUTH_FILE] = checksum_of(path)
         manifest = manifest.model_copy(update=output.plan.from_truth(path) if output.plan.from_truth else {})
     manifest = manifest.model_copy(update={"files": checksums})
-    unsaid = {"slots": 0} if output.plan.kind else {}  # A file that was joined from segments counts none.
+    # A file that was joined from segments counts no slots.
+    unsaid: dict[str, Any] = {"slots": 0} if output.plan.kind else {}
+    unsaid |= {"layout": Layout(), "columns": "", "job": ""}
     Ledger(
         manifest=manifest,
         layout=layout,
-        receipts=[receipt.model_copy(update={"layout": Layout(), **unsaid}) for receipt in receipts],
+        receipts=[receipt.model_copy(update=unsaid) for receipt in receipts],
         shuffled=storage.read_text(output.shuffle_file) if storage.exists(output.shuffle_file) else "",
     ).write(output.ledger_path(split))
     for name in (*checksums, LEDGER):

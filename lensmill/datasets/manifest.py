@@ -45,10 +45,10 @@ class Document(BaseModel, frozen=True):
     @classmethod
     def read(cls, path: str) -> Self | None:
         """The document at `path`; None if there is no such file."""
-        if not storage.exists(path):
+        if (text := storage.read_text_if_any(path, cls.limit)) is None:
             return None
         try:
-            return cls.model_validate_json(storage.read_text(path, cls.limit))
+            return cls.model_validate_json(text)
         except ValidationError as error:
             first = error.errors()[0]
             cause = " ".join((*map(str, first["loc"]), first["msg"].removeprefix("Value error, ").lower()))

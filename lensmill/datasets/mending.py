@@ -4,7 +4,9 @@ A finished split that cannot stay as it is becomes unfinished again, with the re
 From there it is an ordinary resumed job.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import TypeVar
 
 from lensmill import storage
 from lensmill.datasets.manifest import TRUTH_FILE, Manifest, Provenance, Shard
@@ -12,6 +14,8 @@ from lensmill.datasets.output import UNFINISHED, Output, Receipt
 from lensmill.datasets.plan import Plan
 from lensmill.datasets.reader import checksum_of
 from lensmill.datasets.truth import rows_by_shard, write_piece
+
+T = TypeVar("T")
 
 
 def has_grown(plan: Plan, earlier: Provenance) -> bool:
@@ -49,12 +53,15 @@ def reopen(output: Output, split: str) -> None:
     if (ledger := output.ledger(split)) and not _is_reopened(output, split):
         numbers = {receipt.shard.name: receipt.number for receipt in ledger.receipts if receipt.shard}
         if TRUTH_FILE in sound_sidecars(output, ledger.manifest):
-            for name, rows in rows_by_shard(storage.join(output.folders[split], TRUTH_FILE)):
-                write_piece(output.truth_path(split, numbers[name]), rows)
+            shards = rows_by_shard(storage.join(output.folders[split], TRUTH_FILE))
+            _for_each(
+                output, shards, lambda own: write_piece(output.truth_path(split, numbers[own[0]]), own[1])
+            )
         if ledger.shuffled:
             storage.write_bytes(output.shuffle_file, ledger.shuffled.encode())
-        for receipt in ledger.whole_receipts():
-            receipt.write(output.receipt_path(split, receipt.number))
+        _for_each(
+            output, ledger.whole_receipts(), lambda own: own.write(output.receipt_path(split, own.number))
+        )
     note = b"Running the same command again finishes this.\n"
     storage.write_bytes(storage.join(output.folders[split], UNFINISHED), note)
     storage.remove(output.manifest_path(split))
@@ -62,14 +69,23 @@ def reopen(output: Output, split: str) -> None:
 
 def audit_receipts(output: Output, splits: Collection[str], repair: bool) -> None:
     """Withdraws each receipt that no longer holds, and gives the shards that stay their planned names."""
-    for path in list(output.receipt_paths()):
+    listed = {entry.path: entry for split in splits for entry in storage.list_folder(output.folders[split])}
+
+    def holds(receipt: Receipt) -> bool:
+        if not output.plan.keeps(receipt.split, receipt.number, receipt.planned):
+            return False
+        return not receipt.shard or _has_shard(output, receipt.split, receipt.shard, listed, repair)
+
+    def audit(path: str) -> None:
         receipt = Receipt.read_if_sound(path)
         if receipt and receipt.split not in splits:
-            continue
-        if not receipt or not _holds(output, receipt, repair):
+            return
+        if not receipt or not holds(receipt):
             storage.remove(path)
         elif receipt.planned != output.plan.counts[receipt.split]:
             _carried_over(output, receipt).write(path)
+
+    _for_each(output, list(output.receipt_paths()), audit)
 
 
 def sound_sidecars(output: Output, manifest: Manifest) -> set[str]:
@@ -90,25 +106,32 @@ def _is_reopened(output: Output, split: str) -> bool:
 def _can_stay(output: Output, manifest: Manifest, repair: bool) -> bool:
     if has_grown(output.plan, manifest):
         return False
-    has_shards = all(_has_shard(output, manifest.split, shard, repair) for shard in manifest.shards)
+    split = manifest.split
+    listed = {entry.path: entry for entry in storage.list_folder(output.folders[split])}
+    has_shard = partial(_has_shard, output, split, listed=listed, repair=repair)
+    has_shards = all(storage.concurrently(has_shard, manifest.shards, near=output.root))
     return has_shards and sound_sidecars(output, manifest) == manifest.files.keys()
 
 
-def _has_shard(output: Output, split: str, shard: Shard, repair: bool) -> bool:
+def _has_shard(
+    output: Output, split: str, shard: Shard, listed: Mapping[str, storage.Entry], repair: bool
+) -> bool:
     path = storage.join(output.folders[split], shard.name)
-    return output.has_shard(split, shard) and (not repair or checksum_of(path) == shard.crc32c)
-
-
-def _holds(output: Output, receipt: Receipt, repair: bool) -> bool:
-    if not output.plan.keeps(receipt.split, receipt.number, receipt.planned):
+    if output.missing(split, [shard], [listed[path]] if path in listed else []):
         return False
-    return not receipt.shard or _has_shard(output, receipt.split, receipt.shard, repair)
+    return not repair or checksum_of(path) == shard.crc32c
+
+
+def _for_each(output: Output, items: Iterable[T], action: Callable[[T], object]) -> None:
+    for _ in storage.concurrently(action, items, near=output.root):
+        pass
 
 
 def _carried_over(output: Output, receipt: Receipt) -> Receipt:
     """Renames a shard of a split that has grown, since a name says how many shards there are."""
     shard, folder = receipt.shard, output.folders[receipt.split]
-    if shard and shard.name != (name := output.plan.shard_names(receipt.split)[receipt.number]):
+    name = output.plan.file_name(receipt.number, output.plan.slot(receipt.split, 0).shards)
+    if shard and shard.name != name:
         storage.move(storage.join(folder, shard.name), storage.join(folder, name))
         shard = shard.model_copy(update={"name": name})
     return receipt.model_copy(update={"shard": shard, "planned": output.plan.counts[receipt.split]})

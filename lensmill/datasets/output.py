@@ -6,8 +6,10 @@ receipts live on in each split's ledger. Even in `_work/`, only files with names
 """
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import uuid
+import zlib
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
 from lensmill import storage
@@ -48,6 +50,19 @@ class Receipt(Document, frozen=True):
     rejected: dict[str, int] = {}
     layout: Layout = Layout()
     has_truth: bool = False
+    columns: str = ""
+    """Equal for shards whose rows of the truth have the same columns and types; empty if unknown."""
+    job: str = ""
+    """See `Output.job_id`."""
+
+    def packed(self) -> bytes:
+        """A few hundred bytes for the runner to carry, so that the job's end need not read the file."""
+        return zlib.compress(self.model_dump_json(exclude_defaults=True).encode(), 1)
+
+    @classmethod
+    def unpacked(cls, data: bytes) -> Self:
+        """The receipt that was `packed`."""
+        return cls.model_validate_json(zlib.decompress(data))
 
 
 class Ledger(Document, frozen=True):
@@ -77,6 +92,8 @@ class Output:
     plan: Plan
     root: str
     folders: Mapping[str, str]
+    job_id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    """Tells this job's attempts at a shard from those of an earlier run."""
 
     def __post_init__(self) -> None:
         for path in (*self.folders.values(), *self.plan.inputs):
@@ -160,22 +177,18 @@ class Output:
         lowered = earlier.settings | {"count": self.plan.settings.get("count")}
         if self.plan.conflicts(earlier.model_copy(update={"settings": lowered})):
             return found
-        receipts = filter(None, map(Receipt.read_if_sound, self.receipt_paths()))
-        return (
-            [] if all(self.plan.keeps(each.split, each.number, each.planned) for each in receipts) else found
-        )
+        is_kept = (self.plan.keeps(each.split, each.number, each.planned) for each in self.sound_receipts())
+        return [] if all(is_kept) else found
 
     def finished_shards(self) -> Iterator[tuple[str, int]]:
         """The split and number of each shard that a source would skip, as far as it had records."""
-        receipts = list(filter(None, map(Receipt.read_if_sound, self.receipt_paths())))
         for split, manifest in self.manifests().items():
-            if ledger := Ledger.read_if_sound(self.ledger_path(split)):
-                receipts += ledger.receipts
-            else:
-                yield from ((split, number) for number in range(len(manifest.shards)))
-        yield from (
-            (each.split, each.number) for each in receipts if self.is_finished(each.split, each.number)
-        )
+            ledger = Ledger.read_if_sound(self.ledger_path(split))
+            numbers = (each.number for each in ledger.receipts) if ledger else range(len(manifest.shards))
+            yield from ((split, number) for number in numbers)
+        for receipt in self.sound_receipts():
+            if self._vouches(receipt):
+                yield receipt.split, receipt.number
 
     def is_complete(self) -> bool:
         """Whether every split has its manifest."""
@@ -183,33 +196,58 @@ class Output:
 
     def is_finished(self, split: str, shard: int) -> bool:
         """Whether a source may skip this shard."""
-        if self.has_manifest(split):
-            return True
+        return self.has_manifest(split) or self.finished_receipt(split, shard) is not None
+
+    def finished_receipt(self, split: str, shard: int) -> Receipt | None:
+        """A shard's receipt, if all that it vouches for is there."""
         receipt = Receipt.read_if_sound(self.receipt_path(split, shard))
-        if not receipt or (receipt.shard and not self.has_shard(split, receipt.shard)):
+        return receipt if receipt and self._vouches(receipt) else None
+
+    def _vouches(self, receipt: Receipt) -> bool:
+        if receipt.shard and not self.has_shard(receipt.split, receipt.shard):
             return False
-        return not receipt.has_truth or is_piece(self.truth_path(split, shard))
+        return not receipt.has_truth or is_piece(self.truth_path(receipt.split, receipt.number))
 
     def has_shard(self, split: str, shard: Shard) -> bool:
         """Whether a shard's file is there, at its full size."""
         entry = storage.stat(storage.join(self.folders[split], shard.name))
         return entry is not None and entry.size == shard.bytes
 
+    def missing(self, split: str, shards: Iterable[Shard], listed: Iterable[storage.Entry]) -> list[Shard]:
+        """Those of many shards that `has_shard` denies, given what is `listed` in their folder."""
+        sizes = {storage.name_of(entry.path): entry.size for entry in listed}
+        # A network file system's listing may be some seconds old.
+        return [
+            each for each in shards if sizes.get(each.name) != each.bytes and not self.has_shard(split, each)
+        ]
+
+    def receipts(self, but: Container[str] = ()) -> Iterator[Receipt]:
+        """The receipts written so far, `but` for those at some paths. A damaged one is an error."""
+        paths = (path for path in self.receipt_paths() if path not in but)
+        return filter(None, storage.concurrently(Receipt.read, paths, near=self.root))
+
+    def sound_receipts(self) -> Iterator[Receipt]:
+        """The receipts written so far, without any that are damaged."""
+        return filter(None, storage.concurrently(Receipt.read_if_sound, self.receipt_paths(), near=self.root))
+
     def receipt_paths(self) -> Iterator[str]:
-        """The receipts written so far."""
+        """Where the receipts written so far are."""
         return (entry.path for entry in storage.named(self.receipt_folder, _RECEIPT))
 
     def remove_receipts(self) -> None:
         """Removes the receipts, and all that waits with them."""
         for name, pattern in _WITH_RECEIPTS.items():
-            for entry in storage.named(storage.join(self.receipt_folder, name), pattern):
-                storage.remove(entry.path)
+            entries = storage.named(storage.join(self.receipt_folder, name), pattern)
+            storage.remove_all(entry.path for entry in entries)
 
     def remove_scratch(self) -> None:
         """Removes the scratch files of every attempt."""
-        for entry in storage.list_folder(self.scratch):
-            if re.fullmatch(_SCRATCH, storage.name_of(entry.path)):
-                (storage.remove_tree if entry.is_folder else storage.remove)(entry.path)
+        ours = [
+            e for e in storage.list_folder(self.scratch) if re.fullmatch(_SCRATCH, storage.name_of(e.path))
+        ]
+        storage.remove_all(entry.path for entry in ours if not entry.is_folder)
+        for folder in (entry.path for entry in ours if entry.is_folder):
+            storage.remove_tree(folder)
 
     def remove_work(self) -> None:
         """Removes `_work/`, and the drafts of killed writers."""

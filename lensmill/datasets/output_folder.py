@@ -17,7 +17,7 @@ from lensmill.datasets.existing_runs import (
 )
 from lensmill.datasets.manifest import MANIFEST, Manifest, Provenance
 from lensmill.datasets.mending import audit_receipts, has_grown, reopen, settle
-from lensmill.datasets.output import LEDGER, UNFINISHED, Output, Receipt
+from lensmill.datasets.output import LEDGER, UNFINISHED, Output
 from lensmill.datasets.plan import UNSPLIT
 from lensmill.errors import InputError, LensmillError, OutputError, UnavailableError
 
@@ -112,8 +112,7 @@ def give_up(output: Output, cause: LensmillError) -> None:
     if names <= {UNFINISHED} and not any(output.receipt_paths()):
         clear(output)
     elif output.plan.kind and is_bad_content and not was_finished:
-        receipts = filter(None, map(Receipt.read_if_sound, output.receipt_paths()))
-        if sum(each.shard.bytes for each in receipts if each.shard) < WORTH_KEEPING_BYTES:
+        if sum(each.shard.bytes for each in output.sound_receipts() if each.shard) < WORTH_KEEPING_BYTES:
             clear(output)
         else:
             storage.write_bytes(output.stop_file, b"A bad input stopped this job.\n")
@@ -127,8 +126,9 @@ def _remove(output: Output, existing: Sequence[ExistingRun]) -> None:
     existing[0].provenance.write(output.job_file, exclusive=True)
     output.remove_receipts()
     for run in existing:
-        for path in sorted(run.files, key=lambda path: storage.name_of(path) not in (MANIFEST, LEDGER)):
-            storage.remove(path)
+        first = {path for path in run.files if storage.name_of(path) in (MANIFEST, LEDGER)}
+        storage.remove_all(first)
+        storage.remove_all(run.files - first)
     storage.remove(output.stop_file)
     storage.remove(output.job_file)
     for folder in {run.folder for run in existing} - {output.root}:

@@ -69,11 +69,11 @@ def numbered(output: Output, parts: Sequence[Part]) -> Iterator[Part]:
         yield Part(path, receipt.model_copy(update={"number": number, "shard": shard}))
 
 
-def place(output: Output, part: Part) -> None:
-    """Makes a numbered part a shard. Safe to repeat."""
+def place(output: Output, part: Part) -> list[bytes]:
+    """Makes a numbered part a shard, and gives its packed receipt. Safe to repeat."""
     receipt = part.receipt
     if not is_still_ours(output):
-        return
+        return []
     if receipt.shard and storage.exists(part.path):
         storage.move(part.path, storage.join(output.root, receipt.shard.name))
     if receipt.has_truth and storage.exists(piece := f"{part.path}.arrow"):
@@ -81,3 +81,4 @@ def place(output: Output, part: Part) -> None:
     if receipt.shard and not output.has_shard(UNSPLIT, receipt.shard):
         raise JobError(f"{part.path} vanished; run the job again")
     receipt.write(output.receipt_path(UNSPLIT, receipt.number))
+    return [receipt.packed()]

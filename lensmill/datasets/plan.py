@@ -1,8 +1,9 @@
 """Plans: which splits and shards a job will write, from what, and which earlier job it can go on from."""
 
 import json
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from lensmill import storage
@@ -44,6 +45,8 @@ class Task(NamedTuple):
     shards: range
     part: int = 0
     """Which input file, for a source that reads files."""
+    skipped: tuple[int, int] = (0, 0)
+    """The records of that file that come before the task's; and their bytes, if it is not compressed."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ class Plan:
     """Settings that a resumed job may raise, or turn on, because no finished record would change."""
     grain: int = 1
     """Where `count` may rise: the records of an incomplete last block of this size depend on it."""
+    tensorflow: str = field(default_factory=lambda: library_versions()["tensorflow"])
+    """The driver's version. A worker that decodes nothing may have another, or none."""
 
     def file_name(self, shard: int, shards: int) -> str:
         """What a shard is called."""
@@ -86,10 +91,11 @@ class Plan:
             self.file_names[shard] if self.file_names else self.shard_name.format(shard=shard, shards=shards)
         )
 
-    def shard_names(self, split: str) -> list[str]:
-        """What each shard of a counted split is called."""
-        shards = self.slot(split, 0).shards
-        return [self.file_name(shard, shards) for shard in range(shards)]
+    def times(self, copies: int) -> "Plan":
+        """The plan in which each element has become so many, in the same shard."""
+        counts = {split: count and count * copies for split, count in self.counts.items()}
+        size = self.examples_per_shard
+        return replace(self, counts=counts, examples_per_shard=size and size * copies)
 
     def conflicts(self, earlier: Provenance) -> list[str]:
         """Why this job cannot go on from the files of an earlier one; nothing if it can."""
@@ -114,7 +120,8 @@ class Plan:
             settings=dict(self.settings),
             steps=list(map(dict, self.steps)),
             inputs=dict(self.inputs),
-            versions=library_versions(),
+            versions=library_versions()
+            | ({} if "tensorflow" in sys.modules else {"tensorflow": self.tensorflow}),
         )
 
     def tasks(self) -> Iterator[Task]:

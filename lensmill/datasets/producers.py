@@ -7,11 +7,15 @@ from itertools import chain, islice, pairwise
 from lensmill import storage
 from lensmill.datasets.output import Output
 from lensmill.datasets.plan import UNSPLIT, Plan, Task, check_shard_size, to_watch
-from lensmill.datasets.reader import Dataset
+from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.shards import Element
 from lensmill.datasets.truth import truth_of
 from lensmill.records.record import Record
 from lensmill.records.slots import Rejection, Slot
+
+STRETCH_BYTES = 64 * 2**20
+_FEW_FILES = 8
+"""Of a dataset with fewer files, each large one is shared among workers, a stretch for each."""
 
 
 class Producer(ABC):
@@ -100,14 +104,15 @@ class NumberedProducer(Producer):
 
 
 class DatasetProducer(Producer):
-    """The records of an existing dataset, a task for each file; unparsed if `kind` is None.
+    """The records of an existing dataset, a task for each file or stretch of one; unparsed if `kind` is None.
 
     A plan without a shard size has a shard for each file, and needs no counts. Where they are unknown,
     an element's number is its file's number times 2³² plus its number in the file.
     """
 
-    def __init__(self, dataset: Dataset, kind: type[Record] | None) -> None:
+    def __init__(self, dataset: Dataset, kind: type[Record] | None, readers: int | None = None) -> None:
         self.dataset = dataset
+        self._readers = readers
         self.kind = kind
         self._tables = dataset.truth_tables()
 
@@ -121,7 +126,7 @@ class DatasetProducer(Producer):
         return {UNSPLIT: self.dataset.count}
 
     def plan(self, examples_per_shard: int | None) -> Plan:
-        if examples_per_shard:
+        if examples_per_shard or (self._readers or 1) > 1:
             self.dataset = self.dataset.counted()
         return super().plan(examples_per_shard)
 
@@ -133,20 +138,38 @@ class DatasetProducer(Producer):
         for part, file in enumerate(self.dataset.files):
             numbers = range(start, start + (2**32 if file.count is None else file.count))
             start = numbers.stop
-            if not plan.examples_per_shard:
-                yield Task(UNSPLIT, numbers, range(part, part + 1), part)
-            elif numbers:
-                yield plan.task(UNSPLIT, numbers, part)
+            starts = self._starts(file, numbers, plan.examples_per_shard)
+            offsets = file.offsets([each - numbers.start for each in starts])
+            for (first, stop), offset in zip(pairwise([*starts, numbers.stop]), offsets, strict=True):
+                own, skipped = range(first, stop), (first - numbers.start, offset)
+                if not plan.examples_per_shard:
+                    yield Task(UNSPLIT, own, range(part, part + 1), part, skipped)
+                elif own:
+                    yield plan.task(UNSPLIT, own, part)._replace(skipped=skipped)
+
+    def _starts(self, file: DataFile, numbers: range, shard_size: int | None) -> list[int]:
+        """The number of the first record of each of a file's tasks. Where it can, that starts a shard."""
+        shards, readers = len(numbers) // (shard_size or 2**62), min(self._readers or 1, file.count or 1)
+        if not self._readers and shards > 1 and len(self.dataset.files) < _FEW_FILES:
+            size = (storage.stat(file.path) or storage.Entry(file.path)).size
+            readers = min(size // STRETCH_BYTES, shards) if file.compression() == "NONE" else 1
+        grain = shard_size if shard_size and shards >= readers else 1
+        even = (numbers.start + len(numbers) * reader // readers for reader in range(1, readers))
+        return sorted({numbers.start, *(max(each // grain * grain, numbers.start) for each in even)})
 
     def elements(self, plan: Plan, task: Task) -> Iterator[Element]:
-        file = self.dataset.files[task.part]
-        records, truth = file.elements(self.kind), truth_of(file.path, self._tables)
+        file, (skipped, offset) = self.dataset.files[task.part], task.skipped
+        truth = truth_of(file.path, self._tables)
+        is_last = file.count is None or skipped + len(task.numbers) == file.count
+        records = file.elements(self.kind, skipped, offset)
         # Reading one ahead finds the last record, and checks the file's end before that record is used.
-        for position, (record, following) in enumerate(pairwise(chain(records, [None]))):
-            number = task.numbers[position]
+        pairs = pairwise(chain(records if is_last else islice(records, len(task.numbers)), [None]))
+        for position, (record, following) in enumerate(pairs, start=skipped):
+            number = task.numbers[position - skipped]
             if plan.examples_per_shard:
                 slot = plan.slot(UNSPLIT, number)
             else:
-                slot = Slot(UNSPLIT, task.part, len(self.dataset.files), position, following is None, number)
+                ends = is_last and following is None
+                slot = Slot(UNSPLIT, task.part, len(self.dataset.files), position, ends, number)
             assert record
             yield record.with_slot(slot._replace(truth=truth.get(position)) if truth else slot)

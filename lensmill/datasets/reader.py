@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import accumulate, islice
 from typing import Self
 
 import google_crc32c
@@ -18,7 +19,7 @@ from lensmill.errors import InputError
 from lensmill.records.kinds import parse_record
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord
-from lensmill.records.tfrecord import compression_of, read_records
+from lensmill.records.tfrecord import FRAME_BYTES, compression_of, read_records
 from lensmill.settings import CompressionName
 from lensmill.storage.paths import PathLike
 
@@ -81,8 +82,33 @@ class DataFile:
         is_empty = not entry.size and re.search(r"-\d+-of-\d+|^part-", storage.name_of(entry.path))
         return cls(entry.path, 0, 0) if is_empty else cls(entry.path)
 
-    def records(self) -> Iterator[bytes]:
-        """Each record's bytes. At the end, the count and checksum must be the expected ones."""
+    def compression(self) -> CompressionName:
+        """How the file is compressed."""
+        with storage.open_file(self.path) as file:
+            return compression_of(file, self.path)
+
+    def offsets(self, numbers: Sequence[int]) -> list[int]:
+        """Where some records start, from reading the file through; all 0 if it is compressed."""
+        if not any(numbers) or self.compression() != "NONE":
+            return [0] * len(numbers)
+        wanted, starts = (
+            set(numbers),
+            accumulate((len(data) + FRAME_BYTES for data in self.records()), initial=0),
+        )
+        return [start for number, start in enumerate(starts) if number in wanted]
+
+    def records(self, first: int = 0, offset: int = 0) -> Iterator[bytes]:
+        """Each record's bytes from the one numbered `first`, which is quicker if its `offset` is known.
+
+        At the end, the count and checksum must be the expected ones; `offsets` has checked them already.
+        """
+        return self._records_at(first, offset) if offset else islice(self._all_records(), first, None)
+
+    def _records_at(self, first: int, offset: int) -> Iterator[bytes]:
+        with storage.open_file(self.path) as file:
+            yield from read_records(file, self.path, first, offset)
+
+    def _all_records(self) -> Iterator[bytes]:
         count = 0
         with ChecksummedFile(self.path) as file:
             is_empty = (self.count, self.crc32c) == (0, 0) and not file.read(1)
@@ -101,16 +127,20 @@ class DataFile:
         if self.crc32c not in (None, found):
             raise InputError(f"{self.path}: its checksum is not the manifest's: it was changed or replaced")
 
-    def parsed(self, expected: type[Record] | None = None) -> Iterator[Record]:
+    def parsed(
+        self, expected: type[Record] | None = None, first: int = 0, offset: int = 0
+    ) -> Iterator[Record]:
         """Each record, which must be of the `expected` kind if that is given."""
-        for number, data in enumerate(self.records()):
+        for number, data in enumerate(self.records(first, offset), start=first):
             with self.blamed(number):
                 record = parse_record(data, expected)
             yield record
 
-    def elements(self, kind: type[Record] | None) -> Iterator[Record | RawRecord]:
+    def elements(
+        self, kind: type[Record] | None, first: int = 0, offset: int = 0
+    ) -> Iterator[Record | RawRecord]:
         """Each record as one of `kind`; unparsed if that is None."""
-        return self.parsed(kind) if kind else map(RawRecord, self.records())
+        return self.parsed(kind, first, offset) if kind else map(RawRecord, self.records(first, offset))
 
     @contextlib.contextmanager
     def blamed(self, number: int) -> Iterator[None]:
@@ -170,10 +200,7 @@ class Dataset:
 
     def compression(self) -> CompressionName:
         """The compression of the first file."""
-        for first in (file for file in self.files if file.count != 0):
-            with storage.open_file(first.path) as file:
-                return compression_of(file, first.path)
-        return "NONE"
+        return next((file.compression() for file in self.files if file.count != 0), "NONE")
 
     def parsed(self, expected: type[Record] | None = None) -> Iterator[Record]:
         """Every record, which must be of the `expected` kind if that is given."""

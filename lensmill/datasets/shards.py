@@ -13,8 +13,8 @@ from typing import NamedTuple, NoReturn
 from lensmill import storage
 from lensmill.datasets.manifest import Shard
 from lensmill.datasets.output import Output, Receipt
-from lensmill.datasets.output_folder import is_still_ours
-from lensmill.datasets.truth import compact, write_piece
+from lensmill.datasets.publishing import is_open, publish, withdraw
+from lensmill.datasets.truth import compact
 from lensmill.errors import OutputError
 from lensmill.records.example import Features, encode_example
 from lensmill.records.layout import LayoutFinder
@@ -52,6 +52,9 @@ class Piece(NamedTuple):
 
     shard: ShardId
     spilled: tuple[Spilled, ...] = ()
+    receipt: bytes | None = None
+    size: int = 0
+    """The bytes that it committed."""
 
 
 class ShardWriter:
@@ -82,6 +85,11 @@ class ShardWriter:
         self._layout_finder.add(element)
         self._count += 1
 
+    @property
+    def size(self) -> int:
+        """The bytes in the draft."""
+        return self._file.size
+
     def flush(self) -> None:
         """Ends the draft and writes it out, so that a full disk shows now. Safe to repeat."""
         if not self._is_flushed:
@@ -89,22 +97,10 @@ class ShardWriter:
             self._file.rewound()
             self._is_flushed = True
 
-    def commit(self, gaps: int = 0) -> None:
-        """Publishes the file, unless the very same one is vouched for already; then its receipt."""
-        output, (split, number, _) = self._output, self.shard
-        receipt = self._sealed(gaps)
-        with self._file:
-            if not _is_open(output, split):
-                return
-            storage.require_unchanged(output.plan.watched)
-            earlier = Receipt.read_if_sound(output.receipt_path(split, number))
-            if (shard := receipt.shard) and not (
-                earlier and earlier.shard == shard and output.has_shard(split, shard)
-            ):
-                self._file.commit()
-        if self._truth:
-            write_piece(output.truth_path(split, number), self._truth)
-        receipt.write(output.receipt_path(split, number))
+    def commit(self, gaps: int = 0) -> bytes | None:
+        """Publishes the shard. Gives its packed receipt, unless its split is finished already."""
+        receipt = publish(self._output, self._file, self._sealed(gaps), self._truth)
+        return receipt.packed() if receipt else None
 
     def _sealed(self, gaps: int = 0) -> Receipt:
         """Ends the draft, and describes it."""
@@ -171,7 +167,7 @@ class BundleWriter:
     def __init__(self, output: Output) -> None:
         self._output = output
         self._open: _SlotWriter | None = None
-        self._committed: list[ShardId] = []
+        self._committed: list[Piece] = []
         self._spill: storage.PendingFile | None = None
         self._spilled: dict[ShardId, list[Spilled]] = {}
 
@@ -196,7 +192,7 @@ class BundleWriter:
         if self._spill:
             self._spill.commit()
         spilled = (Piece(shard, tuple(entries)) for shard, entries in self._spilled.items())
-        return [*map(Piece, self._committed), *spilled]
+        return [*self._committed, *spilled]
 
     def discard(self) -> None:
         """Drops the drafts of a bundle that failed."""
@@ -219,8 +215,8 @@ class BundleWriter:
     def _close_open_shard(self, whole: bool) -> None:
         assert self._open
         if whole:
-            self._open.commit()
-            self._committed.append(self._open.shard)
+            receipt = self._open.commit()
+            self._committed.append(Piece(self._open.shard, receipt=receipt, size=self._open.size))
         else:
             for element, slot in self._open.give_back():
                 self._add_to_spill(element, slot)
@@ -240,17 +236,17 @@ class BundleWriter:
         return storage.Range(self._spill.path, self._spill.size - len(data), len(data))
 
 
-def merge_pieces(output: Output, pieces: Iterable[Piece]) -> None:
+def merge_pieces(output: Output, pieces: Iterable[Piece]) -> Piece:
     """Writes a shard from all its pieces, unless one bundle has committed it already."""
     pieces = list(pieces)
     shard = pieces[0].shard
-    if not _is_open(output, shard.split):
-        return
+    if len(pieces) == 1 and not pieces[0].spilled:
+        return pieces[0]
+    if not is_open(output, shard.split):
+        return Piece(shard)
     entries = sorted((entry for piece in pieces for entry in piece.spilled), key=lambda e: e.slot.position)
     if not all(piece.spilled for piece in pieces):
-        if len(pieces) > 1:
-            _withdraw(output, shard, entries[0].slot.position if entries else 0)
-        return
+        _withdraw(output, shard, entries[0].slot.position if entries else 0)
     for before, after in pairwise(entries):
         if before.slot.position == after.slot.position:
             _withdraw(output, shard, after.slot.position)
@@ -259,20 +255,15 @@ def merge_pieces(output: Output, pieces: Iterable[Piece]) -> None:
     try:
         for slot, content in entries:
             writer.place(Rejection(content) if isinstance(content, str) else RawRecord(next(records)), slot)
-        writer.commit(gaps=entries[-1].slot.position + 1 - len(entries))
+        receipt = writer.commit(gaps=entries[-1].slot.position + 1 - len(entries))
+        return Piece(shard, receipt=receipt, size=writer.size)
     finally:
         writer.discard()
 
 
-def _is_open(output: Output, split: str) -> bool:
-    """Whether the job may write in a split. One that is finished stays as it is while another is mended."""
-    return is_still_ours(output) and not output.has_manifest(split)
-
-
 def _withdraw(output: Output, shard: ShardId, position: int) -> NoReturn:
     path = output.shard_path(*shard)
-    storage.remove(output.receipt_path(shard.split, shard.shard))
-    storage.remove(path)
+    withdraw(output, shard.split, shard.shard, path)
     raise OutputError(
         f"{path}: the slot at position {position} arrived twice, so the shard is withdrawn. "
         "A step that makes several records from one must write without a plan"

@@ -1,9 +1,11 @@
 """`truth.parquet`: a row for each record. Shards leave their rows with their receipts, to be joined."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
+
+import xxhash
 
 from lensmill import storage
 from lensmill.datasets.manifest import TRUTH_FILE
@@ -23,8 +25,8 @@ def compact(row: Truth) -> Truth:
     return row | {name: np.array(row[name]) for name in long if set(map(type, row[name])) == {float}}
 
 
-def write_piece(path: str, rows: Sequence[Truth]) -> None:
-    """Writes one shard's rows. A column that a row lacks is null there."""
+def write_piece(path: str, rows: Sequence[Truth]) -> str:
+    """Writes one shard's rows, with nulls where a row lacks a column. Gives a digest of their schema."""
     import pyarrow as pa
 
     names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)
@@ -32,6 +34,9 @@ def write_piece(path: str, rows: Sequence[Truth]) -> None:
     with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)
     storage.write_bytes(path, sink.getvalue().to_pybytes())
+    return xxhash.xxh3_64_hexdigest(
+        repr(sorted(zip(names, map(str, table.schema.types), strict=True))).encode()
+    )
 
 
 def is_piece(path: str) -> bool:
@@ -41,14 +46,17 @@ def is_piece(path: str) -> bool:
     return start > 0 and storage.read_range(path, start, len(ending)) == ending
 
 
-def join_pieces(pieces: Mapping[str, str], path: str) -> None:
-    """Joins each named shard's piece, in bounded memory. The bytes do not depend on how rows were divided."""
+def join_pieces(pieces: Mapping[str, str], path: str, typical: Iterable[str]) -> None:
+    """Joins each named shard's piece, in bounded memory. The bytes do not depend on how rows were divided.
+
+    The shards called `typical` have, between them, every schema that occurs.
+    """
     import pyarrow as pa
     from pyarrow import parquet
 
     schema = pa.schema([])
-    for piece in pieces.items():
-        schema = pa.unify_schemas([schema, _read(*piece).schema], promote_options="permissive")
+    for table in _tables({name: pieces[name] for name in typical}, path):
+        schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
     first = ("example_id", "shard", "position")
     schema = pa.schema(
         sorted(schema, key=lambda field: (first.index(field.name) if field.name in first else 3, field.name))
@@ -58,7 +66,7 @@ def join_pieces(pieces: Mapping[str, str], path: str) -> None:
             with parquet.ParquetWriter(
                 file.rewound(), schema, compression="zstd", use_dictionary=["shard"]
             ) as writer:
-                for group in _groups(pieces, schema):
+                for group in _groups(_tables(pieces, path), schema):
                     writer.write_table(group.combine_chunks())
         except OSError as error:
             raise JobError(f"{path}: cannot be written: {error.strerror or error}") from None
@@ -94,22 +102,31 @@ def _as_made(row: Truth) -> Truth:
     return {name: value for name, value in row.items() if name != "shard"}
 
 
-def _read(shard: str, piece: str) -> Any:
+def _tables(pieces: Mapping[str, str], near: str) -> Iterator[Any]:
     import pyarrow as pa
 
-    table = pa.ipc.open_file(storage.read_bytes(piece)).read_all()
-    return table.append_column("shard", pa.repeat(shard, len(table)))
+    for shard, data in zip(
+        pieces, storage.concurrently(storage.read_bytes, pieces.values(), near), strict=True
+    ):
+        table = pa.ipc.open_file(data).read_all()
+        yield table.append_column("shard", pa.repeat(shard, len(table)))
 
 
-def _groups(pieces: Mapping[str, str], schema: Any) -> Iterator[Any]:
+def _groups(tables: Iterable[Any], schema: Any) -> Iterator[Any]:
     import pyarrow as pa
 
-    held = schema.empty_table()
-    for piece in pieces.items():
-        held = pa.concat_tables([held, _read(*piece)], promote_options="permissive")
-        while rows := _full_group(held):
-            yield held.slice(0, rows)
-            held = held.slice(rows)
+    waiting, rows, size = [schema.empty_table()], 0, 0
+    for table in chain(tables, [None]):
+        if table is not None:
+            waiting.append(table)
+            rows, size = rows + len(table), size + table.get_total_buffer_size()
+            if rows < _GROUP_ROWS and size < 8 * _GROUP_ENTRIES:
+                continue
+        held = pa.concat_tables(waiting, promote_options="permissive")
+        while full := _full_group(held):
+            yield held.slice(0, full)
+            held = held.slice(full)
+        waiting, rows, size = [held.combine_chunks()], len(held), 0
     if len(held):
         yield held
 

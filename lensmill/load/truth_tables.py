@@ -29,7 +29,7 @@ class TruthJoin:
         self, files: Sequence[DataFile], wanted: Sequence[str], features: Collection[str] | None = None
     ) -> None:
         folders = dict.fromkeys(storage.parent_of(file.path) for file in files)
-        self._tables = {folder: _Table(folder) for folder in folders}
+        self._tables = {folder: TruthTable(folder) for folder in folders}
         for file in files:
             self._tables[storage.parent_of(file.path)].require_listed(file)
         tables = self._tables.values()
@@ -61,7 +61,7 @@ class TruthJoin:
         for first in range(0, len(places), size):
             yield self.columns.block(rows.take(places[first : first + size]))
 
-    def _rows_in(self, table: "_Table", number: int, shard: str) -> pa.Table:
+    def _rows_in(self, table: "TruthTable", number: int, shard: str) -> pa.Table:
         """The latest group is kept, since neighbouring shards share one."""
         if (group := self._latest.get((table.path, number))) is None:
             self._latest = {}
@@ -70,7 +70,7 @@ class TruthJoin:
         return group.filter(compute.equal(group["shard"], shard))
 
 
-class _Table:
+class TruthTable:
     """One dataset's table. Only its checksum tells it from another run's, so it is read through once."""
 
     def __init__(self, folder: str) -> None:
@@ -87,12 +87,13 @@ class _Table:
         self.shards = {shard.name: shard for shard in manifest.shards}
         self._sizes = {storage.name_of(entry.path): entry.size for entry in storage.list_folder(folder)}
         with _opened(self.path) as file:
-            self._footer, self._schema = file.metadata, file.schema_arrow
-        if missing := [key for key in _KEYS if key not in self._schema.names]:
+            self._footer, self.schema = file.metadata, file.schema_arrow
+        if missing := [key for key in _KEYS if key not in self.schema.names]:
             raise InputError(f"{self.path}: it has no column {missing[0]!r}, which says whose a row is")
         column = [each.path for each in self._footer.schema].index("shard")
         groups = map(self._footer.row_group, range(self._footer.num_row_groups))
         statistics = (group.column(column).statistics for group in groups)
+        self.groups = self._footer.num_row_groups
         self._spans = [(each.min, each.max) if each and each.has_min_max else None for each in statistics]
 
     def require_listed(self, file: DataFile) -> None:
@@ -103,7 +104,7 @@ class _Table:
 
     def schemas(self) -> Iterator[pa.Schema]:
         """Its own, and those of its run's other splits, which may have columns that no row here has."""
-        yield self._schema
+        yield self.schema
         root = storage.parent_of(storage.parent_of(self.path))
         for folder in (
             storage.join(root, name) for name in self.manifest.splits if name != self.manifest.split
@@ -120,7 +121,7 @@ class _Table:
 
     def group(self, number: int, columns: Sequence[str]) -> pa.Table:
         """The keys of a row group, and those of the columns that the table has."""
-        held = sorted({*_KEYS, *columns}.intersection(self._schema.names))
+        held = sorted({*_KEYS, *columns}.intersection(self.schema.names))
         with _opened(self.path, self._footer) as file:
             return file.read_row_group(number, held, use_threads=False)
 

@@ -99,7 +99,7 @@ class Layout(BaseModel, frozen=True):
 
     def merged(self, other: "Layout") -> "Layout":
         """The layout that covers both sets of records."""
-        if self == other or "empty" in (self.kind, other.kind):
+        if self is other or self == other or "empty" in (self.kind, other.kind):
             return other if self.kind == "empty" else self
         features = {key: each.merged(self.features.get(key)) for key, each in other.features.items()}
         features |= {key: each.merged(other.features.get(key)) for key, each in self.features.items()}

@@ -26,6 +26,15 @@ class Slot(NamedTuple):
     truth: Truth | None = None
     """The element's row of `truth.parquet`."""
 
+    def of_copy(self, copy: int, copies: int) -> Self:
+        """The slot of one of several copies, in a shard that is so many times as large."""
+        return self._replace(
+            position=self.position * copies + copy,
+            last=self.last and copy == copies - 1,
+            number=self.number * copies + copy,
+            rejected=() if copy else self.rejected,
+        )
+
 
 @dataclass(frozen=True)
 class RawRecord:

@@ -22,6 +22,7 @@ if google_crc32c.implementation != "c":
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
+FRAME_BYTES = _HEADER.size + _FOOTER.size
 _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 _BLOCK = 2**18
 
@@ -91,11 +92,14 @@ def compression_of(file: Readable, name: str) -> CompressionName:
     raise InputError(f"{name}: record 0: not a TFRecord file, or its start is damaged")
 
 
-def read_records(file: Readable, name: str) -> Iterator[bytes]:
-    """The records of a file. Any damage is an error with `name` and the record's number, from 0."""
-    number = 0
+def read_records(file: Readable, name: str, number: int = 0, offset: int = 0) -> Iterator[bytes]:
+    """The records of a file. Any damage is an error with `name` and the record's number, from 0.
+
+    Of an uncompressed file, it can begin with the record `number`, which lies at `offset`.
+    """
     try:
-        bits = _WINDOW_BITS.get(compression_of(file, name))
+        bits = None if offset else _WINDOW_BITS.get(compression_of(file, name))
+        file.seek(offset)
         stream = io.BufferedReader(_Inflater(file, bits), _BLOCK) if bits else file
         while head := stream.read(_HEADER.size):
             yield _read_one(head, stream.read)

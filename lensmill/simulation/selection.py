@@ -3,12 +3,16 @@
 import numpy as np
 
 from lensmill.arrays import Image
+from lensmill.errors import InputError
 from lensmill.physics.convention import Convention
 from lensmill.physics.deflection import deflect, resampled
 from lensmill.physics.psf import blur
 from lensmill.physics.ray_tracing import warp
 from lensmill.recipe.idealised import Cuts, Selection
+from lensmill.recipe.survey_cuts import SurveyCuts
 from lensmill.records.kinds import Lens
+from lensmill.records.survey import SurveyImage
+from lensmill.settings import is_changed
 
 NOT_FINITE = "not_finite"
 IDEALISED_REASONS = (
@@ -79,3 +83,15 @@ def noiseless_image(lens: Lens, convention: Convention) -> Image:
     """Renders a lens again from its own map, source and Gaussian PSF."""
     alpha = deflect(resampled(lens.kappa, len(lens.lens), convention), lens.kappa_fov, convention)
     return blur(warp(lens.source, lens.source_fov, alpha, lens.image_fov, convention), lens.psf.sum(axis=0))
+
+
+def survey_rejection_reason(image: SurveyImage, cuts: SurveyCuts) -> str | None:
+    """Why a finished lens of a survey is rejected; None if it is kept, or is a negative."""
+    if image.is_lens != 1:
+        return None
+    truth = {name: getattr(image, name) for name in ("images", "magnification", "signal_to_noise")}
+    truth |= (image.slot and image.slot.truth) or {}
+    for cut in ("max_lens_magnitude", "min_contrast", "resolved"):
+        if is_changed(cuts, cut) and truth.get(cut.removeprefix("min_").removeprefix("max_")) is None:
+            raise InputError(f"{cut}: this cut needs a lens's row of the truth, and a lens came without one")
+    return cuts.failed_by({name: value for name, value in truth.items() if value is not None})

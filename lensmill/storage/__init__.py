@@ -1,8 +1,9 @@
 """Files on a local disk, in `gs://` or in `s3://`, behind one set of functions."""
 
+from lensmill.storage.batches import Range, concurrently, read_ranges
+from lensmill.storage.clients import use_options
 from lensmill.storage.files import (
     PendingFile,
-    Range,
     copy_to_disk,
     exists,
     find,
@@ -13,9 +14,10 @@ from lensmill.storage.files import (
     open_file,
     read_bytes,
     read_range,
-    read_ranges,
     read_text,
+    read_text_if_any,
     remove,
+    remove_all,
     remove_if_empty,
     remove_partial_files,
     remove_tree,
@@ -35,6 +37,7 @@ __all__ = [
     "PendingFile",
     "Range",
     "absolute",
+    "concurrently",
     "copy_to_disk",
     "exists",
     "find",
@@ -52,7 +55,9 @@ __all__ = [
     "read_range",
     "read_ranges",
     "read_text",
+    "read_text_if_any",
     "remove",
+    "remove_all",
     "remove_if_empty",
     "remove_partial_files",
     "remove_tree",
@@ -61,6 +66,7 @@ __all__ = [
     "stat",
     "stat_all",
     "sync",
+    "use_options",
     "walk",
     "write_bytes",
 ]

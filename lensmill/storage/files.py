@@ -8,8 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Hashable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO, NamedTuple, Self
+from typing import BinaryIO, Self
 
 from lensmill.errors import InputError, JobError, UnavailableError
 from lensmill.storage.paths import is_remote, name_of, natural_order, parent_of
@@ -65,10 +64,8 @@ def exists(path: str) -> bool:
 
 def identity(path: str) -> Hashable | None:
     """The same for all names of one file, whatever links lead to it; None if there is no such file."""
-    if is_remote(path):
-        return path
     with _reading(path), contextlib.suppress(FileNotFoundError):
-        return (status := os.stat(path)).st_dev, status.st_ino
+        return _store(path).identity(path)
     return None
 
 
@@ -136,14 +133,12 @@ def open_file(path: str) -> BinaryIO:
 
 def read_bytes(path: str, limit: int | None = None) -> bytes:
     """A whole file, unless it has more than `limit` bytes."""
-    with _reading(path), _store(path).open(path) as file:
-        if limit and file.seekable():
-            if (size := file.seek(0, os.SEEK_END)) > limit:
-                raise InputError(
-                    f"{path}: such a file may have at most {limit >> 20} MiB, not {size:,} bytes"
-                )
-            file.seek(0)
-        return file.read()
+    with _reading(path):
+        data = _store(path).read_all(path, limit)
+    if data is None:
+        most, size = (limit or 0) >> 20, (stat(path) or Entry(path)).size
+        raise InputError(f"{path}: such a file may have at most {most} MiB, not {size:,} bytes")
+    return data
 
 
 def read_text(path: str, limit: int | None = None) -> str:
@@ -154,6 +149,16 @@ def read_text(path: str, limit: int | None = None) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_text_if_any(path: str, limit: int | None = None) -> str | None:
+    """`read_text`; None if there is no such file. In a bucket, this is one request."""
+    try:
+        return read_text(path, limit) if is_remote(path) or exists(path) else None
+    except UnavailableError as error:
+        if is_remote(path) and isinstance(error.__context__, FileNotFoundError):
+            return None
+        raise
 
 
 def read_range(path: str, start: int, length: int) -> bytes:
@@ -198,13 +203,16 @@ class PendingFile:
         return self._draft
 
     def commit(self, *, exclusive: bool = False) -> bool:
-        """Publishes the file. If `exclusive`, an existing one is kept and the answer is False."""
-        with self, _writing(self.path):
-            try:
+        """Publishes the file. If `exclusive`, an existing one is kept, as is the draft, and this is False."""
+        try:
+            with _writing(self.path), contextlib.suppress(FileExistsError):
                 _store(self.path).publish(self._draft, self.path, exclusive)
-            except FileExistsError:
-                return False
-        return True
+                self.discard()
+                return True
+        except BaseException:
+            self.discard()
+            raise
+        return False
 
     def discard(self) -> None:
         """Drops the draft. After `commit` this does nothing."""
@@ -236,6 +244,13 @@ def remove(path: str) -> None:
         _store(path).remove(path)
 
 
+def remove_all(paths: Iterable[str]) -> None:
+    """Removes those of some files in one store that are there, in any order."""
+    if listed := list(paths):
+        with _writing(parent_of(listed[0])):
+            _store(listed[0]).remove_all(listed)
+
+
 def remove_tree(folder: str) -> None:
     """Removes a folder and all that it holds, if it is there."""
     with _writing(folder):
@@ -243,8 +258,8 @@ def remove_tree(folder: str) -> None:
 
 
 def remove_partial_files(folder: str) -> None:
-    """Removes the drafts that killed writers left in a folder."""
-    for entry in list_folder(folder):
+    """Removes the drafts that killed writers left in a local folder."""
+    for entry in () if is_remote(folder) else list_folder(folder):
         if entry.path.endswith(PARTIAL_SUFFIX):
             remove(entry.path)
 
@@ -268,48 +283,3 @@ def sync(path: str) -> None:
     if not is_remote(path):
         with _writing(path), open(path, "rb") as file:
             os.fsync(file.fileno())
-
-
-_BATCH_BYTES = 32 * 2**20
-_BATCH_RANGES = 100_000
-_PARALLEL_REQUESTS = 16
-
-
-class Range(NamedTuple):
-    """Part of a file."""
-
-    path: str
-    start: int
-    length: int
-
-
-def read_ranges(ranges: Iterable[Range]) -> Iterator[bytes]:
-    """The bytes of each range, in order. Neighbours in a file are fetched together."""
-    batch: list[Range] = []
-    size = 0
-    for wanted in ranges:
-        batch.append(wanted)
-        size += wanted.length
-        if size >= _BATCH_BYTES or len(batch) >= _BATCH_RANGES:
-            yield from _read_batch(batch)
-            batch, size = [], 0
-    yield from _read_batch(batch)
-
-
-def _read_batch(batch: list[Range]) -> Iterator[bytes]:
-    spans: list[Range] = []
-    span_of: dict[Range, int] = {}
-    for wanted in sorted(batch):
-        if spans and (span := spans[-1]).path == wanted.path and span.start + span.length == wanted.start:
-            spans[-1] = span._replace(length=span.length + wanted.length)
-        else:
-            spans.append(wanted)
-        span_of[wanted] = len(spans) - 1
-    if spans and is_remote(spans[0].path):
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
-            contents = list(pool.map(lambda span: read_range(*span), spans))
-    else:
-        contents = [read_range(*span) for span in spans]
-    for wanted in batch:
-        offset = wanted.start - spans[span_of[wanted]].start
-        yield contents[span_of[wanted]][offset : offset + wanted.length]

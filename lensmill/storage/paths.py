@@ -25,7 +25,9 @@ def absolute(path: PathLike, base: str = "") -> str:
             return os.path.abspath(os.path.join(base, text))
         text = f"{base}/{text}"
     scheme, rest = text.split("://", 1)
-    return f"{scheme}://{posixpath.normpath(rest)}"
+    # An object's key may have `//` in it, so that stays.
+    kept = re.sub("/(?=/)", "/\0", rest.rstrip("/"))
+    return f"{scheme}://{posixpath.normpath(kept)}".replace("\0", "").rstrip("/")
 
 
 def require_utf8(path: str) -> None:

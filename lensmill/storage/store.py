@@ -5,6 +5,7 @@ import os
 import shutil
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from stat import S_ISDIR
 from typing import BinaryIO, NamedTuple
 
@@ -34,12 +35,20 @@ class Store(ABC):
         """What lies directly in a folder; nothing if there is no such folder."""
 
     @abstractmethod
+    def identity(self, path: str) -> Hashable:
+        """The same for all names of one file."""
+
+    @abstractmethod
     def open(self, path: str) -> BinaryIO:
         """A seekable stream of a file."""
 
     @abstractmethod
     def read(self, path: str, start: int, length: int) -> bytes:
         """Part of a file."""
+
+    @abstractmethod
+    def read_all(self, path: str, limit: int | None) -> bytes | None:
+        """A whole file; None if it has more than `limit` bytes."""
 
     @abstractmethod
     def draft(self, path: str) -> BinaryIO:
@@ -56,6 +65,11 @@ class Store(ABC):
     @abstractmethod
     def remove_tree(self, folder: str) -> None:
         """Removes a folder and all that it holds, if it is there."""
+
+    def remove_all(self, paths: Sequence[str]) -> None:
+        """Removes those of some files that are there, in any order."""
+        for path in paths:
+            self.remove(path)
 
     def move(self, path: str, destination: str) -> None:
         """Gives a file another name. It passes through a draft, as a store's own copy may fail if large."""
@@ -88,8 +102,15 @@ class Disk(Store):
             return []
         return [entry for name in names if (entry := self._entry(os.path.join(folder, name)))]
 
+    def identity(self, path: str) -> Hashable:
+        return (status := os.stat(path)).st_dev, status.st_ino
+
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
+
+    def read_all(self, path: str, limit: int | None) -> bytes | None:
+        with open(path, "rb") as file:
+            return None if limit and os.fstat(file.fileno()).st_size > limit else file.read()
 
     def read(self, path: str, start: int, length: int) -> bytes:
         with open(path, "rb") as file:

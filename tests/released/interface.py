@@ -8,7 +8,7 @@ from pathlib import Path
 
 import lensmill
 import transforms
-from beam_pipelines import convert, lenses
+from beam_pipelines import convert, dask_runner, lenses
 from beam_pipelines import stages as stage_pipelines
 from beam_pipelines.cli import COMMANDS
 from beam_pipelines.flags import names_of, positional_name
@@ -56,7 +56,7 @@ def _keywords(name):
 
 
 def _names():
-    for module in (lensmill, load, scene, transforms, lenses, stage_pipelines, convert):
+    for module in (lensmill, load, scene, transforms, lenses, stage_pipelines, convert, dask_runner):
         for name in module.__all__:
             member, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path
