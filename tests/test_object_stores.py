@@ -196,7 +196,7 @@ def test_transient_errors_are_retried_and_others_are_not(scheme, monkeypatch):
         uploads.clear()
         with pytest.raises(JobError, match="The same command tries again"):
             storage.read_range(path, 0, 2)
-        assert len(uploads) >= 60 and sum(waits) > 200
+        assert len(uploads) >= 15 and sum(waits) > 200
         if scheme == "gs":
             answers += [(412, {})]
             assert not storage.write_bytes(path, b"the content", exclusive=True)

@@ -189,7 +189,10 @@ def test_another_cut_is_another_job(tmp_path, through_a_shuffle):
 
 @pytest.mark.parametrize("element", [kappa_map(), RawRecord(lens().to_bytes())], ids=["map", "unparsed"])
 def test_filter_lenses_passes_nothing_unjudged(element):
-    with pytest.raises(Exception, match=f"only a Lens, not a {type(element).__name__}"), pipeline() as p:
+    with (
+        pytest.raises(Exception, match=f"only a Lens or a SurveyImage, not a {type(element).__name__}"),
+        pipeline() as p,
+    ):
         (
             p
             | beam.Create([0])

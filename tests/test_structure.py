@@ -74,9 +74,8 @@ def test_light_imports_stay_light(code, absent):
 
 
 def test_beams_private_parts_are_used_in_one_file():
-    """That is, its runners' insides and any name with an underscore that is not our own object's."""
-    inner = re.compile(
-        r"apache_beam\.(runners|internal)\.\w|(?<!self)(?<!both)(?<!by_split)\._(?!_|replace|make)\w"
-    )
+    """That is, its runners' insides. Beyond that file, no private name of another's object is touched."""
+    own = r"(?<!self)(?<!both)(?<!by_split)(?<!\bos)(?<!super\(\))"
+    inner = re.compile(rf"apache_beam\.(runners|internal)\.\w|{own}\._(?!_|replace|make)\w")
     files = (path for top in ("transforms", "beam_pipelines") for path in (ROOT / top).rglob("*.py"))
     assert {path.name for path in files if inner.search(path.read_text())} == {"beam_internals.py"}

@@ -56,7 +56,7 @@ def test_the_example_in_each_docstring_runs(name, data, lens_dataset, tmp_path):
         "galaxies": [Galaxy(image=halo())],
         "pairs": [(Galaxy(image=halo()), kappa_map())],
     }
-    used = re.findall(r"(\w+)(?: \||, maps\)|\) \| Pair)", example)
+    used = re.findall(r"(\w+) \|", example) + ["galaxies", "maps"] * ("(galaxies, maps)" in example)
     scope = {key: p | key >> beam.Create(records) for key, records in inputs.items() if key in used}
     scope |= {"output": str(tmp_path / "out"), "pools": tmp_path / "pools", "lens_dataset": lens_dataset}
     scope |= {

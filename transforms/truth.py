@@ -76,7 +76,8 @@ class ExtractTruth(Transform):
     one of them. A column that a row lacks is None there.
 
     Example:
-        rows = pairs | LensPairs() | ExtractTruth({"z_lens": float, "galaxy_id": int})
+        simulated = (galaxies, maps) | PairAtRandom() | LensPairs()
+        rows = simulated | ExtractTruth({"z_lens": float, "galaxy_id": int})
     """
 
     def __init__(self, columns: Mapping[str, Any]) -> None:

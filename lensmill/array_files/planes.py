@@ -131,13 +131,14 @@ class PlaneReader:
     def _block(self, plane: Plane, row: int, y: int) -> tuple[int, Image]:
         """Some of an image's rows, among them `y`, and the number of the first."""
         axes, shape, size = plane.axes, plane.shape, 4 * math.prod(plane.shape)
-        is_small = size <= _SMALL_ARRAY_BYTES
+        is_remote = storage.is_remote(plane.entry.path)  # There, the stream reads ahead where that pays.
+        is_small = size <= (0 if is_remote and plane.images > 1 else _SMALL_ARRAY_BYTES)
         band = None
         if axes == "byx" and not is_small and self.arrays(plane.entry)[plane.key].format == "fits":
             axes, shape, band = "yx", shape[1:], plane.band
         place = {"n": row, "b": plane.band, "y": y}[axes[0]]
         step = max(_BLOCK_BYTES // (4 * math.prod(shape[1:])), _LEAST_ROWS if axes[0] == "y" else 1)
-        step = shape[0] if is_small else step
+        step = shape[0] if is_small else 1 if is_remote and axes[0] == "n" else step
         part = slice(start := place - place % step, min(start + step, shape[0]))
 
         def read() -> Image:

@@ -109,7 +109,7 @@ class Disk(Store):
         return open(path, "rb")
 
     def read_all(self, path: str, limit: int | None) -> bytes | None:
-        with open(path, "rb") as file:
+        with self.open(path) as file:
             return None if limit and os.fstat(file.fileno()).st_size > limit else file.read()
 
     def read(self, path: str, start: int, length: int) -> bytes:

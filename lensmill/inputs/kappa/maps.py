@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -80,9 +80,9 @@ class MapProducer(NumberedProducer):
         """Whole rounds take every map; a last, partial round takes a seeded choice of them."""
         total = self._starts[-1]
         rounds, chosen = np.divmod(np.arange(numbers.start, numbers.stop), total)
-        if (partial := rounds == self.count() // total).any():
+        if (is_partial := rounds == self.count() // total).any():
             choice = seeds.generator(self.seed, "maps").permutation(total)[: self.count() % total]
-            chosen[partial] = np.sort(choice)[chosen[partial]]
+            chosen[is_partial] = np.sort(choice)[chosen[is_partial]]
         return chosen
 
     def _read(self, number: int, rows: range) -> Iterator[KappaMap]:
@@ -119,7 +119,8 @@ class MapProducer(NumberedProducer):
     @cached_property
     def _index(self) -> tuple[list[MapFile], int]:
         """The files in use, and how many maps the list of halos leaves out."""
-        files = [_describe(entry.path, self.settings) for entry in self._entries()]
+        describe = partial(_describe, key=self.settings.key, kappa_fov=self.settings.kappa_fov)
+        files = list(storage.concurrently(describe, self._entries(), near=self.settings.path))
         if not self.settings.test_set and not storage.exists(self._halo_list):
             return files, 0
         halos = _read_halos(self._halo_list)
@@ -138,13 +139,15 @@ class MapProducer(NumberedProducer):
         return max((file.halo + 1 for file in self.files if file.halo is not None), default=0)
 
 
-def _describe(path: str, settings: MapFiles) -> MapFile:
-    with open_stack(path, settings.key) as stack:
+@lru_cache(maxsize=2**17)
+def _describe(entry: storage.Entry, key: str | None, kappa_fov: float | None) -> MapFile:
+    """An entry holds its file's size and version, so a process reads an unchanged header once."""
+    with open_stack(path := entry.path, key) as stack:
         pixels = max(stack.sides[-2:])
         halo, z_lens, z_source, sigma_crit = (
-            headers.number(stack.header, key) for key in ("SUBID", "ZLENS", "ZSOURCE", "SIGCRIT")
+            headers.number(stack.header, card) for card in ("SUBID", "ZLENS", "ZSOURCE", "SIGCRIT")
         )
-        fov = settings.kappa_fov or pixels * _pixel_scale(stack.header)
+        fov = kappa_fov or pixels * _pixel_scale(stack.header)
         if halo is not None and not (abs(halo) < 2**62 and halo == int(halo)):
             raise InputError(f"SUBID should be a whole number of at most 18 digits, not {halo}")
         halo_id = None if halo is None else int(halo)
