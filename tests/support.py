@@ -89,9 +89,9 @@ def start(*arguments, python=sys.executable, **options):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=240):
     try:
-        printed = process.communicate(timeout=240)[0]
+        printed = process.communicate(timeout=seconds)[0]
     finally:
         process.kill()
     assert process.returncode == status, printed

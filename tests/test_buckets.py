@@ -1,6 +1,5 @@
 """What a job asks of a bucket, counted on a fake of S3; and who it says it is."""
 
-import json
 import time
 
 import numpy as np
@@ -9,7 +8,6 @@ from astropy.io import fits
 
 from lensmill import read_dataset, storage
 from lensmill.array_files.planes import PlaneReader
-from lensmill.datasets import finish as finishing
 from lensmill.errors import InputError
 from lensmill.storage import clients
 from tests import fake_s3, services
@@ -43,11 +41,11 @@ def uploaded(folder, path):
 
 def test_finishing_reads_one_object_for_each_shard_and_many_at_once(bucket, tmp_path, lensmill, monkeypatch):
     folder, flags, log = bucket
-    seen = []
+    seen, write_manifests = [], write.finish
 
-    def watched(output, *arguments, **options):
+    def watched(*arguments, **options):
         log(delay=0.04)
-        folders = finishing.finish(output, *arguments, **options)
+        folders = write_manifests(*arguments, **options)
         seen.append(log())
         return folders
 
@@ -166,32 +164,31 @@ def test_an_upload_outlasts_a_line_that_is_slow_to_take_it():
 
 @pytest.mark.parametrize("account", [None, "between@p.example,last@p.example"])
 def test_google_is_asked_as_the_impersonated_account_or_as_nobody(monkeypatch, account):
-    """Against a fake of both the storage and the service that issues tokens."""
+    """Against a fake of the storage. Google's way of borrowing credentials is faked too."""
     import google.auth
-    from google.auth import exceptions, iam
+    from google.auth import exceptions, impersonated_credentials
     from google.oauth2.credentials import Credentials
 
-    asked = []
+    tokens = []
 
-    def handle(request, body):
-        asked.append((request.path, request.headers.get("Authorization"), body))
-        return 200, {}, json.dumps({"accessToken": "lent", "expireTime": "2100-01-01T00:00:00Z"}).encode()
+    def handle(request, _):
+        tokens.append(request.headers.get("Authorization"))
+        return 200, {}, b"content"
 
     def default(*_):
         if not account:
             raise exceptions.DefaultCredentialsError
         return Credentials("own"), "project"
 
+    def borrowed(own, target, _, delegates):
+        return Credentials("/".join((own.token, *delegates, target)))
+
     monkeypatch.setattr(google.auth, "default", default)
+    monkeypatch.setattr(impersonated_credentials, "Credentials", borrowed)
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
     with services.http_server(handle) as port:
-        monkeypatch.setattr(iam, "_IAM_ENDPOINT", f"http://127.0.0.1:{port}/{{}}")
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
         storage.use_options({"impersonate_service_account": account})
-        storage.read_bytes("gs://bucket/key")
-    if account:
-        (path, own, body), (_, lent, _) = asked[0], asked[-1]
-        assert (path, own, lent) == ("/last@p.example", "Bearer own", "Bearer lent")
-        assert json.loads(body)["delegates"] == ["between@p.example"]
-    else:
-        assert [each[1] for each in asked] == [None] and clients._google_credentials(None) == "anon"
+        assert storage.read_bytes("gs://bucket/key") == b"content"
+    assert tokens == ["Bearer own/between@p.example/last@p.example" if account else None]
+    assert account or clients._google_credentials(None) == "anon"

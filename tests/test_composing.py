@@ -117,7 +117,7 @@ def test_pairs_that_cannot_be_made():
     with pytest.raises(Exception, match="no maps to pair"):
         paired_ids(3, 0)
     p = pipeline()
-    with pytest.raises(SettingsError, match="its galaxies are .*KappaMap"):
+    with pytest.raises(SettingsError, match=r"its galaxies are .*KappaMap"):
         (created(p, [kappa_map()]), created(p, [galaxy(0)])) | PairAtRandom()
     with pytest.raises(SettingsError, match="two collections"):
         created(p, [galaxy(0)]) | PairAtRandom()
@@ -179,7 +179,7 @@ def test_rejected_lenses_come_with_their_reasons():
 
 
 def test_survey_images_are_cut_as_their_truth_says(tmp_path):
-    recipe = analytic(count=30, splits=None, selection=None, survey={"lens_fraction": 0.7})
+    recipe = analytic(count=30, splits=None, selection=None, survey={"negatives": {"share": 0.3}})
     rows = [Simulator(recipe).truth(n) for n in range(30)]
     lenses = [row for row in rows if row["is_lens"]]
     cuts = {f"min_{k}": float(np.median([row[k] for row in lenses])) for k in ("magnification", "contrast")}
@@ -208,7 +208,7 @@ def test_a_collection_for_each_split_of_windowed_records(maps_file, tmp_path):
         maps | "Again" >> shuffle | "Split" >> WriteDataset(tmp_path / "split", plan=shuffle.plan)
         maps | WriteDataset(tmp_path / "plain", plan=source.plan)
     assert found == {split: list(read_dataset(tmp_path / "split" / split)) for split in ("train", "val")}
-    assert [len(each) for each in found.values()] == [5, 2]
+    assert [len(each) for each in found.values()] == [4, 3]
     assert [each.kappa_id for each in read_dataset(tmp_path / "plain")] == list(range(7))
 
 
@@ -224,14 +224,14 @@ def test_what_a_shuffle_cannot_do_is_refused_when_it_is_applied(tmp_path):
 def test_what_one_step_writes_the_next_reads_with_its_truth(simulated, tmp_path):
     with pipeline() as p:
         lenses = make_lenses(p, TINY, tmp_path) | ReadAllDatasets()
-        found, rows = collected(lenses), collected(lenses | ExtractTruth({"fwhm": float, "absent": str}))
+        found, rows = collected(lenses), collected(lenses | ExtractTruth({"psf_fwhm": float, "absent": str}))
     expected = [each for split in ("train", "val") for each in read_dataset(simulated / split)]
     assert (
         len(found) == 40
         and set(found) == set(expected)
         and len({each.slot for each in map(bare, found)}) == 40
     )
-    assert sorted(row.fwhm for row in rows) == pytest.approx(sorted(each.fwhm for each in expected))
+    assert sorted(row.psf_fwhm for row in rows) == pytest.approx(sorted(each.fwhm for each in expected))
     assert {row.absent for row in rows} == {None} and counters(p.result)["truth_rows_without_absent"] == 40
     with pytest.raises(Exception, match="takes paths, not a int"), pipeline() as p:
         created(p, [3]) | ReadAllDatasets()
@@ -260,26 +260,28 @@ def test_the_truth_goes_to_parquet_and_through_yaml_as_rows(simulated, tmp_path)
     from apache_beam.yaml.yaml_transform import YamlTransform
 
     table = parquet.read_table(simulated / "train/truth.parquet")
-    middle = float(np.median(table["fwhm"]))
+    middle = float(np.median(table["psf_fwhm"]))
     steps = [
         {
             "type": "ReadTruth",
-            "config": {"path": str(simulated / "train"), "columns": ["example_id", "fwhm"]},
+            "config": {"path": str(simulated / "train"), "columns": ["example_id", "psf_fwhm"]},
         },
-        {"type": "Filter", "config": {"language": "python", "keep": f"fwhm > {middle}"}},
+        {"type": "Filter", "config": {"language": "python", "keep": f"psf_fwhm > {middle}"}},
     ]
     with pipeline() as p:
         p | ReadTruth(simulated / "train") | beam.Reshuffle() | beam.io.WriteToParquet(str(tmp_path / "rows"))
         chain = YamlTransform(json.dumps({"type": "chain", "transforms": steps}), {"ReadTruth": ReadTruth})
         wide = collected(p | chain)
     assert parquet.read_table(tmp_path).sort_by("example_id").to_pylist() == table.to_pylist()
-    assert sorted(row.example_id for row in wide) == list(np.flatnonzero(table["fwhm"].to_numpy() > middle))
-    with pytest.raises(SettingsError, match="did you mean 'fwhm'"):
-        pipeline() | ReadTruth(simulated / "train", columns=["fwmh"])
+    assert sorted(row.example_id for row in wide) == list(
+        np.flatnonzero(table["psf_fwhm"].to_numpy() > middle)
+    )
+    with pytest.raises(SettingsError, match="did you mean 'psf_fwhm'"):
+        pipeline() | ReadTruth(simulated / "train", columns=["psf_fwmh"])
 
 
 def test_lists_and_nulls_of_a_survey_keep_their_values_as_rows(tmp_path):
-    recipe = analytic(count=8, splits=None, survey={"lens_fraction": 0.5, "subhalos": {}})
+    recipe = analytic(count=8, splits=None, survey={"negatives": {"share": 0.5}, "subhalos": {}})
     with pipeline() as p:
         make_lenses(p, recipe, tmp_path / "out")
     read, table = ReadTruth(tmp_path / "out"), parquet.read_table(tmp_path / "out/truth.parquet")

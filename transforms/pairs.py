@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.typehints.typehints import is_consistent_with
 
 from lensmill import Galaxy, KappaMap, Rejection, storage
 from lensmill.datasets.output import Destination, Output
@@ -92,9 +93,7 @@ def _inputs(both: Any) -> dict[str, beam.PCollection]:
     if not (isinstance(both, tuple | list) and len(both) == 2):
         raise SettingsError("apply PairAtRandom to two collections, as in (galaxies, maps) | PairAtRandom()")
     for (name, kind), records in zip(_SIDES.items(), both, strict=True):
-        if not beam.typehints.is_consistent_with(
-            records.element_type or Any, beam.typehints.Union[kind, Rejection]
-        ):
+        if not is_consistent_with(records.element_type or Any, beam.typehints.Union[kind, Rejection]):
             raise SettingsError(
                 f"PairAtRandom takes (galaxies, maps), and its {name} are {records.element_type}"
             )

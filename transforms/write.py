@@ -142,13 +142,15 @@ class _WriteUnplanned(beam.PTransform):
 
 
 def _finished(output: Output, receipts: beam.PCollection, is_gapless: bool) -> beam.PCollection:
-    def write_manifests(written: list[bytes]) -> list[str]:
-        with timing("finish"):
-            return finish(output, written, is_gapless=is_gapless)
-
+    write_manifests = partial(_write_manifests, output, is_gapless)
     folders = receipts.pipeline | "Finish" >> AfterAll(write_manifests, receipts)
     folders.element_type = str
     return folders
+
+
+def _write_manifests(output: Output, is_gapless: bool, receipts: list[bytes]) -> list[str]:
+    with timing("finish"):
+        return finish(output, receipts, is_gapless=is_gapless)
 
 
 class _WriteShards(UsingStorage):

@@ -189,5 +189,6 @@ class _RangedFile(io.RawIOBase):
             return
         if start != self._held_from + len(self._held):
             self._in_order_from = start
-        length = max(wanted, min(start - self._in_order_from, _MOST_AHEAD_BYTES))
+        # The buffer above asks for whole blocks, and then for the rest.
+        length = max(wanted + _BLOCK_BYTES, min(start - self._in_order_from, _MOST_AHEAD_BYTES))
         self._held_from, self._held = start, self._store.read(path, start, min(length, size - start))

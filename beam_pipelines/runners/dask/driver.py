@@ -117,7 +117,7 @@ class Driver:
                     completed.update(futures)
                 self.stopping.wait(_POLL_SECONDS)
                 for future, result in completed.next_batch(block=False):
-                    done, outcome = sizes.pop(future), _checked(future, result, label)
+                    outcome, done = _checked(future, result, label), sizes.pop(future)
                     fitting = int(done * _BUNDLE_SECONDS / max(outcome.seconds, 1e-6))
                     size = min(fitting, 2 * done, _BUNDLE_ELEMENTS)
                     yield outcome
