@@ -23,6 +23,8 @@ NAMES = (
     "hosts",
     "particles",
     "substructure",
+    "cluster",
+    "bucket",
 )
 
 
@@ -48,4 +50,5 @@ def main() -> None:
             benchmark.run(Path(folder), arguments.rounds)
 
 
-main()
+if __name__ == "__main__":
+    main()

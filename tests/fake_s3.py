@@ -32,6 +32,9 @@ class FakeS3:
         if request.path == "/log":
             answer, self.log = web.json_response(self.log), FakeS3(0).log
             self.delay = float(request.query.get("delay", self.delay))
+            for copy, original in json.loads(body).items():
+                self.objects[copy[len("s3://bucket/") :]] = self.objects[original[len("s3://bucket/") :]]
+                self.names = None
             return answer
         self.under_way += 1
         self.log["most at once"] = max(self.log["most at once"], self.under_way)
@@ -122,9 +125,10 @@ def running():
     """Yields Beam's options for the fake, and a function that gives its log since the last call."""
     (port,) = services.free_ports(1)
 
-    def log(delay=0):
-        """Later requests take `delay` seconds."""
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}/log?delay={delay}") as answer:
+    def log(delay=0, copies=None):
+        """Later requests take `delay` seconds. Each path of `copies` gets the content of the one it names."""
+        body = json.dumps(copies or {}).encode()
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/log?delay={delay}", body) as answer:
             return json.load(answer)
 
     with services.server([sys.executable, "-m", "tests.fake_s3", port], port, cwd=services.ROOT):

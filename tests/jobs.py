@@ -24,7 +24,8 @@ def commands(folder, data):
         "decode-galaxies": "--model={data}/censai/kappa_vae --len_dataset=4",
         "deflections": "--kappa_dir={data}/kappa_tng/fits --len_dataset=9 --augment --rotate",
         "simulate": "--cosmos_datasets={data}/censai/galaxies_128"
-        " --kappa_datasets={data}/censai/kappa --len_dataset=6",
+        " --kappa_datasets={data}/censai/kappa --len_dataset=6 --psf_fwhm_min=0.06 --psf_fwhm_max=0.3"
+        " --psf_fwhm_mean=0.1 --psf_fwhm_std=0.05",
         "validate": "--dataset={data}/censai/lenses --examples_per_shard=3",
         "split": "--dataset={data}/censai/kappa '--group_by=kappa id' --examples_per_shard=3",
         "cutouts": "{data}/des_hosts/galaxies --like=des --key 0 1 2",

@@ -120,7 +120,7 @@ def test_pairs_that_cannot_be_made():
     with pytest.raises(SettingsError, match=r"its galaxies are .*KappaMap"):
         (created(p, [kappa_map()]), created(p, [galaxy(0)])) | PairAtRandom()
     with pytest.raises(SettingsError, match="two collections"):
-        created(p, [galaxy(0)]) | PairAtRandom()
+        created(pipeline(), [galaxy(0)]) | PairAtRandom()
 
 
 @pytest.mark.parametrize("pairs", [None, 9])
@@ -179,7 +179,9 @@ def test_rejected_lenses_come_with_their_reasons():
 
 
 def test_survey_images_are_cut_as_their_truth_says(tmp_path):
-    recipe = analytic(count=30, splits=None, selection=None, survey={"negatives": {"share": 0.3}})
+    recipe = analytic(
+        count=30, splits=None, selection=None, survey={"negatives": {"share": 0.3}, "lens_light": {}}
+    )
     rows = [Simulator(recipe).truth(n) for n in range(30)]
     lenses = [row for row in rows if row["is_lens"]]
     cuts = {f"min_{k}": float(np.median([row[k] for row in lenses])) for k in ("magnification", "contrast")}
@@ -281,7 +283,9 @@ def test_the_truth_goes_to_parquet_and_through_yaml_as_rows(simulated, tmp_path)
 
 
 def test_lists_and_nulls_of_a_survey_keep_their_values_as_rows(tmp_path):
-    recipe = analytic(count=8, splits=None, survey={"negatives": {"share": 0.5}, "subhalos": {}})
+    recipe = analytic(
+        count=8, splits=None, survey={"negatives": {"share": 0.5}, "lens_light": {}, "subhalos": {}}
+    )
     with pipeline() as p:
         make_lenses(p, recipe, tmp_path / "out")
     read, table = ReadTruth(tmp_path / "out"), parquet.read_table(tmp_path / "out/truth.parquet")

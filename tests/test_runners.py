@@ -3,19 +3,27 @@
 The tests marked `flink` need Flink's job server: `./run_tests.sh --flink` fetches it.
 """
 
+import contextlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 import sysconfig
 import venv
 import zipfile
+from collections import Counter
+from pathlib import Path
 
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 
+from beam_pipelines.runners import flink
+from beam_pipelines.runners.dask.graph import Graph
 from lensmill import Simulator, read_dataset, storage
-from tests import services
+from lensmill.datasets.plan import Plan
+from tests import jobs, services
 from tests.scenes import with_plugins
 from tests.support import ROOT, finish, manifest, recipe_file, shards, start
 from tests.test_processes import assert_gone, under_way
@@ -84,7 +92,8 @@ def test_flinks_job_server_is_started_configured_and_never_left_behind(tmp_path)
     java.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, JOB_SERVICE))} "$@"\n')
     java.chmod(0o755), jar.touch()
     flags = ["--runner=FlinkRunner", f"--job_server_java_launcher={java}", f"--flink_job_server_jar={jar}"]
-    flags += ["--flink_master=localhost:8081", "--parallelism=2"]
+    flags += ["--flink_master=localhost:8081", "--parallelism=2", "--max_bundle_time_mills=5"]
+    flags += ["--checkpointing_interval=1000"]
     environment = os.environ | {"JOB_SERVICE_NOTES": str(notes)}
     recipe = recipe_file(tmp_path, count=100_000, examples_per_shard=100)
     process, children = under_way(recipe, tmp_path / "out", *flags, env=environment)
@@ -92,6 +101,7 @@ def test_flinks_job_server_is_started_configured_and_never_left_behind(tmp_path)
     assert seen["pid"] in [child.pid for child in children]
     process.kill()
     assert_gone(children)
+    assert seen["options"]["max_bundle_time_mills"] == "5" and "--flink-conf-dir" not in seen["arguments"]
     assert seen["arguments"][:4] == ["-jar", str(jar), "--flink-master", "http://localhost:8081"]
     assert {
         name: seen["options"][name] for name in ("parallelism", "sdk_worker_parallelism", "environment_type")
@@ -103,9 +113,48 @@ def test_flinks_job_server_is_started_configured_and_never_left_behind(tmp_path)
     process.communicate()
 
 
+def test_an_embedded_flink_is_given_buffers_and_a_cluster_a_process_for_each_slot(monkeypatch, tmp_path):
+    started = []
+    monkeypatch.setattr(flink, "start_job_server", lambda _, command, *__: started.append(command))
+    (jar := tmp_path / "server.jar").touch()
+    given = {"flink_job_server_jar": str(jar), "job_server_java_launcher": sys.executable, "parallelism": 32}
+    with contextlib.ExitStack() as resources:
+        flink.prepare(options := PipelineOptions([], **given), resources)
+        lines = Path(started[0][-1], "config.yaml").read_text().splitlines()
+    sizes = {key: int(value.removesuffix("kb")) for key, value in (line.split(": ") for line in lines)}
+    buffers = sizes["taskmanager.memory.network.min"] / sizes["taskmanager.memory.segment-size"]
+    assert (
+        buffers > flink.EXCHANGES * 32 * 32 * 3 and options.get_all_options()["sdk_worker_parallelism"] == 32
+    )
+
+
+def test_no_command_has_more_exchanges_than_flink_is_sized_for(data, tmp_path, lensmill, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(
+        "beam_pipelines.runners.engine.Engine.run", lambda _, p, *__, **___: graphs.append(Graph(p))
+    )
+    for name, words in jobs.commands(tmp_path, data).items():
+        flags = [f"--output_dir={tmp_path}/{name}", "--runner=DaskRunner"]
+        lensmill(name, *words[len(name.split()) :], *flags)
+    kinds = [Counter(step.kind for step in graph.steps) for graph in graphs]
+    sides = [sum(len(step.sides) for step in graph.steps) for graph in graphs]
+    assert (
+        max(n + each["group"] + each["spread"] for n, each in zip(sides, kinds, strict=True))
+        == flink.EXCHANGES
+    )
+    assert all(each["spread"] and each["group"] <= 1 for each in kinds)
+
+
+def test_workers_in_docker_are_not_sent_to_a_local_folder(tmp_path, lensmill):
+    flags = ["--runner=FlinkRunner", "--flink_master=flink.example:8081"]
+    assert "workers in Docker see no folder" in lensmill(
+        "run", "demo", "--output_dir", tmp_path, *flags, status=2
+    )
+
+
 @pytest.fixture
 def cloud(tmp_path):
-    with services.gcs_emulator(tmp_path), services.fake_dataflow() as (endpoint, jobs):
+    with services.gcs_emulator(tmp_path), services.fake_dataflow() as (endpoint, submitted):
         yield (
             [
                 "--project=my-project",
@@ -114,7 +163,7 @@ def cloud(tmp_path):
                 "--no_auth",
                 f"--dataflow_endpoint={endpoint}",
             ],
-            jobs,
+            submitted,
         )
 
 
@@ -139,11 +188,11 @@ print(sys.modules["lensmill"].__file__)
 
 
 def test_the_pipeline_submitted_to_a_fake_dataflow_runs_from_the_staged_package(cloud, tmp_path, lensmill):
-    flags, jobs = cloud
+    flags, submitted = cloud
     recipe = recipe_file(tmp_path)
     printed = finish(submit(recipe, "--output_dir", "gs://bucket/out", *flags))
     assert "gcloud dataflow jobs show job-0 --project my-project --region europe-west4" in printed
-    (job,) = jobs
+    (job,) = submitted
     assert job["url"].startswith("/v1b3/projects/my-project/locations/europe-west4/jobs")
     (package,) = (
         each for each in job["environment"]["workerPools"][0]["packages"] if each["name"].endswith(".whl")
@@ -174,6 +223,8 @@ def test_the_pipeline_submitted_to_a_fake_dataflow_runs_from_the_staged_package(
     assert shards(tmp_path / "cloud") == shards(tmp_path / "local")
     assert f"Requires-Dist: galsim=={manifest(tmp_path / 'cloud/train')['versions']['galsim']}" in versions
 
+    assert "tensorflow" not in versions and job["environment"]["workerPools"][0]["diskSizeGb"] < 60
+
     # An installed copy, which has no setup.py, ships the same package.
     finish(
         start(
@@ -188,7 +239,9 @@ def test_the_pipeline_submitted_to_a_fake_dataflow_runs_from_the_staged_package(
         )
     )
     (again,) = (
-        each for each in jobs[1]["environment"]["workerPools"][0]["packages"] if each["name"].endswith(".whl")
+        each
+        for each in submitted[1]["environment"]["workerPools"][0]["packages"]
+        if each["name"].endswith(".whl")
     )
     (tmp_path / "again.zip").write_bytes(
         storage.read_bytes(again["location"].replace("storage.googleapis.com/", "gs://"))
@@ -218,3 +271,42 @@ def test_local_data_is_refused_on_dataflow(cloud, tmp_path, lensmill):
     )
     assert "maps.npy is on this machine" in message and "gcloud storage cp" in message
     assert not cloud[1] and not storage.list_folder("gs://bucket")
+
+
+def test_a_second_submission_for_one_output_is_refused(cloud, tmp_path, lensmill):
+    (flags, submitted), recipe = cloud, recipe_file(tmp_path, count=3e6, examples_per_shard=1e6)
+    command = ["run", recipe, "--runner=DataflowRunner", *flags, "--machine_type=n2-standard-16"]
+    lensmill(*command, "--output_dir=gs://bucket/Lenses_1")
+    assert "gcloud dataflow jobs cancel job-0" in lensmill(
+        *command, "--output_dir=gs://bucket/Lenses_1", status=2
+    )
+    lensmill(*command, "--output_dir=gs://bucket/lenses-1")
+    first, second = (job["name"] for job in submitted)
+    assert first != second and re.fullmatch("lensmill-bucket-lenses-1-[0-9a-f]{8}", first)
+    assert (
+        16 * 7 < submitted[0]["environment"]["workerPools"][0]["diskSizeGb"] - 50 < 16 * 12
+    )  # A shard has 8 GB.
+
+
+def test_beams_warnings_and_complaints_reach_the_user_in_words(cloud, tmp_path):
+    command = [
+        "run",
+        recipe_file(tmp_path),
+        "--runner=DataflowRunner",
+        *cloud[0],
+        "--output_dir=gs://bucket/o",
+    ]
+    assert "job_name" in finish(start(*command, "--job_name=Not A Name"), status=2)
+    assert "Beam warns: " in finish(start(*command, "--zone=europe-west4-a"))
+
+
+def test_a_worker_that_decodes_nothing_needs_no_tensorflow(monkeypatch):
+    plan = Plan({"": 1})
+    expected = plan.provenance()
+    monkeypatch.setattr(
+        "lensmill.datasets.plan.library_versions", lambda: expected.versions | {"tensorflow": "1"}
+    )
+    monkeypatch.delitem(sys.modules, "tensorflow", raising=False)
+    assert plan.provenance() == expected
+    monkeypatch.setitem(sys.modules, "tensorflow", sys)
+    assert plan.provenance() != expected
