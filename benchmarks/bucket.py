@@ -1,6 +1,6 @@
 """Finishing a dataset of 100,000 shards, on a fake of S3 that answers each request after 40 ms.
 
-Each shard is a copy of one with ten small lenses, so this measures requests, and not the joining of a large truth.
+Each shard is a copy of one with ten small lenses, so the truth to be joined is small.
 """
 
 import time

@@ -1,7 +1,7 @@
 """Whether the Dask driver keeps up with 100,000 shards on 1,000 workers, by simulation.
 
-The driver, the scheduler and the graph are real. The workers are threads of four processes, and sleep for as long
-as a shard of 1,000 lenses takes.
+The driver, the scheduler and the graph are real. The workers are threads of four processes, and sleep
+for as long as a shard of 1,000 lenses takes.
 """
 
 import resource

@@ -50,8 +50,7 @@ def assert_local_bytes(jobs, host, flags, folder, lensmill):
     finally:
         finish(process, seconds=600)
     here, there = snapshot(folder / "here"), snapshot(folder / "there")
-    assert {name.partition("/")[0] for name in here} == jobs.keys() and here.keys() == there.keys()
-    assert not [name for name in here if here[name] != there[name] and not name.endswith(".json")]
+    assert {name.partition("/")[0] for name in here} >= jobs.keys() and here == there
 
 
 if __name__ == "__main__":

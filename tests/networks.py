@@ -16,7 +16,7 @@ class Host(NamedTuple):
     @property
     def prefix(self):
         """Goes before a command that is to run here."""
-        return ["ip", "netns", "exec", self.name]
+        return ["nsenter", f"--net=/run/netns/{self.name}"]
 
     def ip(self, words):
         subprocess.run(["ip", "-n", self.name, *words.split()], check=True)

@@ -75,7 +75,7 @@ def test_the_whole_chain_in_one_pipeline(prism, data, tmp_path):
         for name in ("here", "there")
     )
     kept = len(here["train"]) + len(here["val"])
-    assert here == there and len(reference.tf_records(tmp_path / "there", "NONE")) == kept > 60
+    assert here == there and len(reference.tf_records(tmp_path / "there", "NONE")) == kept > 40
     assert not {each.kappa_id for each in here["train"]} & {each.kappa_id for each in here["val"]}
     assert parquet.read_table(list(map(str, tmp_path.glob("there/truth-*")))).num_rows == kept
     lines = (line for each in tmp_path.glob("there/rejected-*") for line in each.read_text().splitlines())

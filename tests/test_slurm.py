@@ -46,6 +46,8 @@ def slurm():
         Path(folder, "slurm.conf").write_text(
             CONFIGURATION.format(name=name, address=head.address, folder=folder)
         )
+        Path(folder, "cgroup.conf").write_text("CgroupPlugin=cgroup/v1")  # The other needs systemd.
+        Path(folder, "spool").mkdir()
         Path(folder, "munge.key").write_bytes(os.urandom(128))
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         environment = os.environ | {"SLURM_CONF": f"{folder}/slurm.conf", "PATH": path}

@@ -1,5 +1,6 @@
 """The truth as rows with a Beam schema, for `WriteToParquet`, SQL and Beam YAML."""
 
+import keyword
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -28,7 +29,7 @@ _BATCH_ROWS = 1000
 class ReadTruth(Transform):
     """Reads a dataset's `truth.parquet` as rows with a schema: all its columns, or those named.
 
-    Any field may be None. A character of a column's name that is no letter or digit becomes `_`.
+    Any field may be None. Fields are Python names, so `class` becomes `class_`, and `a-b` becomes `a_b`.
 
     Example:
         rows = pipeline | ReadTruth(simulated_dataset, columns=["example_id", "z_lens"])
@@ -116,7 +117,8 @@ def _hint(stored: pa.DataType) -> Any:
 
 
 def _field_names(columns: Mapping[str, Any]) -> dict[str, str]:
-    fields = {name: re.sub(r"\W", "_", name) for name in columns}
+    fields = {name: re.sub(r"^(?=[\d_])", "column_", re.sub(r"\W", "_", name)) for name in columns}
+    fields = {name: field + "_" * keyword.iskeyword(field) for name, field in fields.items()}
     if len(set(fields.values())) < len(fields):
         raise SettingsError(
             "columns: two names differ only in characters that a field cannot have; choose one"
