@@ -25,8 +25,18 @@ class TwoWorkerJob(local_job_service.BeamJob):
         return runner.run_via_runner_api(self._pipeline_proto, self.pipeline_options())
 
 
+class Service(local_job_service.LocalJobServicer):
+    def DescribePipelineOptions(self, request, context=None):
+        """Beam sends only the options that it knows, or that the service declares, as Flink's does these."""
+        api = local_job_service.beam_job_api_pb2
+        names = ("max_bundle_time_mills", "checkpointing_interval")
+        return api.DescribePipelineOptionsResponse(
+            options=[api.PipelineOptionDescriptor(name=n) for n in names]
+        )
+
+
 if __name__ == "__main__":
     socket.getfqdn = lambda *_: "localhost"
-    service = local_job_service.LocalJobServicer(beam_job_type=TwoWorkerJob)
+    service = Service(beam_job_type=TwoWorkerJob)
     service.start_grpc_server(int(sys.argv[sys.argv.index("--job-port") + 1]))
     signal.pause()

@@ -18,7 +18,9 @@ from pathlib import Path
 
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 
+from beam_pipelines.cli import main
 from beam_pipelines.runners import flink
 from beam_pipelines.runners.dask.graph import Graph
 from lensmill import Simulator, read_dataset, storage
@@ -288,16 +290,13 @@ def test_a_second_submission_for_one_output_is_refused(cloud, tmp_path, lensmill
     )  # A shard has 8 GB.
 
 
-def test_beams_warnings_and_complaints_reach_the_user_in_words(cloud, tmp_path):
-    command = [
-        "run",
-        recipe_file(tmp_path),
-        "--runner=DataflowRunner",
-        *cloud[0],
-        "--output_dir=gs://bucket/o",
-    ]
-    assert "job_name" in finish(start(*command, "--job_name=Not A Name"), status=2)
-    assert "Beam warns: " in finish(start(*command, "--zone=europe-west4-a"))
+def test_beams_warnings_and_complaints_reach_the_user_in_words(cloud, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(PipelineOptionsValidator, "is_service_runner", lambda _: True)  # Not so of a fake.
+    recipe = str(recipe_file(tmp_path))
+    command = ["run", recipe, "--runner=DataflowRunner", *cloud[0], "--output_dir=gs://bucket/o"]
+    assert main([*command, "--job_name=Not A Name"]) == 2 and "Invalid job_name" in capsys.readouterr().err
+    assert main([*command, "--zone=europe-west4-a"]) == 0
+    assert "Beam warns: Option --zone" in (printed := capsys.readouterr().err) and ".whl" not in printed
 
 
 def test_a_worker_that_decodes_nothing_needs_no_tensorflow(monkeypatch):

@@ -98,4 +98,4 @@ def test_workers_from_the_queue(slurm, expected, tmp_path):
     assert shards(tmp_path / "lenses") == expected
     assert slurm("squeue --noheader --states=all --name=dask-worker").count("\n") == 2
     wait_for(lambda: not slurm("squeue --noheader").strip(), seconds=60)
-    assert not list(tmp_path.glob(".dask-jobqueue*"))
+    assert not list(tmp_path.glob(".*"))

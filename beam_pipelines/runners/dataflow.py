@@ -77,7 +77,8 @@ def equip_workers(
 def pass_on_warnings(resources: contextlib.ExitStack) -> None:
     """Shows what Beam says of the options and the buckets. Its errors reach the user as exceptions."""
     logger, handler = logging.getLogger("apache_beam"), logging.StreamHandler()
-    handler.addFilter(lambda record: record.levelno == logging.WARNING)
+    ours = f"lensmill-{VERSION}-py3"  # Beam warns that any wheel may hold binaries.
+    handler.addFilter(lambda record: record.levelno == logging.WARNING and ours not in record.getMessage())
     handler.setFormatter(logging.Formatter("Beam warns: %(message)s"))
     logger.addHandler(handler)
     resources.callback(logger.removeHandler, handler)

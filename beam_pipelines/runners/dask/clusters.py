@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -88,6 +89,8 @@ def _queued(options: PipelineOptions) -> Iterator[Any]:
     chosen, counts = options.view_as(DaskClusterOptions), options.view_as(WorkerOptions)
     if not counts.num_workers:
         raise SettingsError("--num_workers: say how many workers, of one core each, the queue should start")
+    # The workers' keys wait in a folder that the nodes share, and that only this user can enter.
+    keys = tempfile.TemporaryDirectory(prefix=".lensmill-", dir=os.getcwd())
     try:
         given = dict(json.loads(chosen.dask_cluster_options or "{}"))
         configured = {
@@ -96,7 +99,7 @@ def _queued(options: PipelineOptions) -> Iterator[Any]:
         defaults = {
             "processes": given.get("cores") or configured["cores"],
             "python": sys.executable,
-            "shared_temp_directory": os.getcwd(),
+            "shared_temp_directory": keys.name,
             "scheduler_options": {"dashboard_address": _NO_DASHBOARD, "dashboard": False},
             "security": True,
             "silence_logs": "critical",
@@ -105,6 +108,6 @@ def _queued(options: PipelineOptions) -> Iterator[Any]:
         cluster = getattr(dask_jobqueue, _QUEUES[chosen.dask_cluster])(**keywords)
     except (ValueError, TypeError) as error:
         raise SettingsError(f"--dask_cluster_options: {error}") from None
-    with cluster:
+    with keys, cluster:
         cluster.scale(counts.num_workers)
         yield cluster
