@@ -17,7 +17,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, WorkerOptions
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 
 from beam_pipelines.cli import main
@@ -291,10 +291,18 @@ def test_a_second_submission_for_one_output_is_refused(cloud, tmp_path, lensmill
 
 
 def test_beams_warnings_and_complaints_reach_the_user_in_words(cloud, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(PipelineOptionsValidator, "is_service_runner", lambda _: True)  # Not so of a fake.
+    """Beam checks no option for a fake of Dataflow, so one of its checks is put in the place of all."""
+
+    def check_zone(validator):
+        return validator.validate_worker_region_zone(validator.options.view_as(WorkerOptions))
+
+    monkeypatch.setattr(PipelineOptionsValidator, "validate", check_zone)
     recipe = str(recipe_file(tmp_path))
     command = ["run", recipe, "--runner=DataflowRunner", *cloud[0], "--output_dir=gs://bucket/o"]
-    assert main([*command, "--job_name=Not A Name"]) == 2 and "Invalid job_name" in capsys.readouterr().err
+    assert (
+        main([*command, "--zone=a", "--worker_zone=b"]) == 2
+        and "error: Cannot use" in capsys.readouterr().err
+    )
     assert main([*command, "--zone=europe-west4-a"]) == 0
     assert "Beam warns: Option --zone" in (printed := capsys.readouterr().err) and ".whl" not in printed
 

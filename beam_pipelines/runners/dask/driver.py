@@ -23,9 +23,14 @@ _RETRIES = 3
 _FUTURES_PER_THREAD = 2
 _BUNDLE_SECONDS = 1.0
 """Quick elements are bundled until a bundle takes this long, to spare the scheduler."""
+_BUNDLES_PER_SECOND = 50
+"""On a large cluster bundles take longer still, so that about so many end each second."""
+_SHORTEST_SECONDS = 0.05
+"""Towards the end of a stage bundles shrink, so that all workers end together, but not below this."""
 _BUNDLE_ELEMENTS = 500
+_SENT_AT_ONCE = 100
 _CENSUS_SECONDS = 1.0
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.02
 
 
 class Cancelled(Exception):
@@ -95,31 +100,35 @@ class Driver:
         completed = as_completed(loop=self._client.loop, with_results=True, raise_errors=False)
         keys = ((f"{re.sub(r'[^A-Za-z]+', '_', label)[-40:]}-{stage_name[-32:]}", n) for n in count())
         sizes: dict[Future, int] = {}
-        size = 1
+        size = least = 1
         try:
             while groups or sizes:
                 if self.stopping.is_set():
                     raise Cancelled
                 room = _FUTURES_PER_THREAD * max(self._threads(), 1)
-                size = max(1, min(size, len(groups) // room))
+                size = max(1, least, min(size, len(groups) // room))
                 bundles: list[list[list[bytes]]] = []
                 while groups and len(sizes) + len(bundles) < room:
                     bundles.append([groups.popleft() for _ in range(min(size, len(groups)))])
-                if bundles:
+                for batch in (
+                    bundles[start : start + _SENT_AT_ONCE] for start in range(0, len(bundles), _SENT_AT_ONCE)
+                ):
                     futures = self._client.map(
                         run_bundle,
-                        list(map(pickle.dumps, bundles)),
-                        key=[next(keys) for _ in bundles],
+                        list(map(pickle.dumps, batch)),
+                        key=[next(keys) for _ in batch],
                         retries=_RETRIES,
                         stage_name=stage_name,
                     )
-                    sizes.update(zip(futures, map(len, bundles), strict=True))
+                    sizes.update(zip(futures, map(len, batch), strict=True))
                     completed.update(futures)
                 self.stopping.wait(_POLL_SECONDS)
                 for future, result in completed.next_batch(block=False):
                     outcome, done = _checked(future, result, label), sizes.pop(future)
-                    fitting = int(done * _BUNDLE_SECONDS / max(outcome.seconds, 1e-6))
+                    seconds = max(_BUNDLE_SECONDS, self._threads() / _BUNDLES_PER_SECOND)
+                    fitting = int(done * seconds / max(outcome.seconds, 1e-6))
                     size = min(fitting, 2 * done, _BUNDLE_ELEMENTS)
+                    least = min(size, int(fitting * _SHORTEST_SECONDS / seconds))
                     yield outcome
         finally:
             for future in sizes:
