@@ -13,6 +13,7 @@ from lensmill.datasets.output import Output, Receipt
 from lensmill.datasets.output_folder import prepare_output
 from lensmill.datasets.plan import UNSPLIT, Plan
 from lensmill.datasets.shards import ShardId, ShardWriter
+from lensmill.storage.clients import PARALLEL_REQUESTS
 from tests import fake_s3
 from tests.support import TINY
 
@@ -42,4 +43,5 @@ def run(folder: Path, rounds: int) -> None:
         require(output.manifests()[UNSPLIT].count == SHARDS * SIZE, "the manifest lists every shard")
         require(not storage.list_folder(output.receipt_folder), "the receipts are gone")
     report("requests for a shard", requests / SHARDS)
+    report("their delay alone, a few dozen at a time", requests * 0.04 / PARALLEL_REQUESTS / 60, " minutes")
     report("time to finish", seconds / 60, " minutes", most=5)

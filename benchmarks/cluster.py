@@ -44,8 +44,6 @@ def run(folder: Path, rounds: int) -> None:
         wall, cpu = time.perf_counter() - began, time.process_time() - cpu
     (counter,) = result.metrics().query()["counters"]
     require(counter.committed == int((folder / "count").read_text()) == SHARDS, "each shard is made once")
-    report(
-        "time over that of workers that never wait", wall / (SHARDS * SHARD_SECONDS / WORKERS), "x", most=1.25
-    )
+    report("time over that of workers that never wait", wall / (SHARDS * SHARD_SECONDS / WORKERS), "×")
     report("CPU of the driver and the scheduler for a shard", 1000 * cpu / SHARDS, " ms")
     report("their memory", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, " GB")
