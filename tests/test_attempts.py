@@ -119,3 +119,19 @@ def test_a_skipped_shard_whose_receipt_vanishes_is_not_taken_for_filtered(tmp_pa
     monkeypatch.undo()
     run()
     assert len(set(read_dataset(out))) == 6
+
+
+def test_a_slow_replacement_cannot_land_under_a_manifest(output, tmp_path, monkeypatch):
+    receipt, publish, uploads = attempt(output, 1).commit(), Disk.publish, []
+    storage.remove(output.receipt_path("", 0))  # The rival finds the file before its receipt is written.
+
+    def slow(disk, draft, path, exclusive):
+        uploads.append(path)
+        if uploads.count(output.shard_path("", 0, 1)) == 2 and path.endswith(".tfrecords"):
+            with pytest.raises(JobError, match="vanished"):
+                finish(output, [receipt])
+        publish(disk, draft, path, exclusive)
+
+    monkeypatch.setattr(Disk, "publish", slow)
+    finish(output, [attempt(output, 2).commit()])
+    assert maker_of(tmp_path) == 2 and uploads.count(output.shard_path("", 0, 1)) == 2

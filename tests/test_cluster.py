@@ -1,6 +1,7 @@
 """The commands on a Dask cluster whose three workers each have a network namespace of their own."""
 
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -96,3 +97,35 @@ def test_an_interruption_a_mistake_and_a_lost_scheduler_each_end_the_command(clu
     wait_for(lambda: is_writing(worker, out))
     cluster.scheduler.kill()
     assert "scheduler was lost" in finish(process, status=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({}, "invalid partition"), ({"interface": "ib9"}, "ib9"), ({"wall_time": "1:00"}, "wall_time")],
+)
+def test_a_queues_refusal_or_a_wrong_option_is_one_message(tmp_path, options, message):
+    """A script that refuses every job is a fake of `sbatch`."""
+    (tmp_path / "sbatch").write_text("#!/bin/sh\necho 'sbatch: error: invalid partition' >&2; exit 1\n")
+    (tmp_path / "sbatch").chmod(0o755)
+    given = json.dumps({"cores": 1, "memory": "2GB", "interface": "lo"} | options)
+    flags = [
+        "--runner=DaskRunner",
+        "--dask_cluster=slurm",
+        "--num_workers=2",
+        f"--dask_cluster_options={given}",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "beam_pipelines",
+        "run",
+        recipe_file(tmp_path),
+        "--output_dir=out",
+        *flags,
+    ]
+    with networks.host() as host:
+        process = host.start(
+            *command, cwd=tmp_path, env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        )
+        (line,) = finish(process, status=2, seconds=90).splitlines()
+    assert message in line and "Security" not in line and not list(tmp_path.glob(".lensmill*"))

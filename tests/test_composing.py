@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import shutil
 from collections import Counter
 from dataclasses import replace
 from itertools import count
@@ -20,7 +21,7 @@ from beam_pipelines.lenses import make_lenses
 from lensmill import Galaxy, Lens, Simulator, SurveyImage, read_dataset
 from lensmill.datasets import producers
 from lensmill.datasets.pairing import ranks
-from lensmill.errors import SettingsError
+from lensmill.errors import OutputError, SettingsError
 from tests.released.interface import _keywords
 from tests.scenes import analytic
 from tests.support import TINY, halo, kappa_map, lens, manifest, pipeline, shards, write_records
@@ -323,3 +324,83 @@ def test_each_setting_is_a_keyword_with_the_same_default_and_its_meaning(name):
         default = None if (name, key) in decided_later else () if field.default == [] else field.default
         assert parameters[key].default == (inspect.Parameter.empty if field.is_required() else default)
         assert f"{key}: {field.description}" in " ".join(transform.__doc__.split())
+
+
+def test_two_sinks_may_not_share_a_folder(maps_file, tmp_path):
+    shuffle = ShuffleSplit(splits={"train": 0.5, "val": 0.5})
+    parts = pipeline() | ReadKappaMaps(maps_file, kappa_fov=6) | shuffle.with_outputs()
+    parts["train"] | WriteDataset(tmp_path / "out", plan=shuffle.plan)
+    with pytest.raises(OutputError, match="written by two steps"):
+        parts["val"] | "Second" >> WriteDataset(tmp_path / "out", plan=shuffle.plan)
+
+
+def test_a_source_may_not_skip_by_the_shards_of_a_later_shuffle(maps_file, tmp_path):
+    def run():
+        source = ReadKappaMaps(maps_file, kappa_fov=6, examples_per_shard=2, resume=tmp_path / "out")
+        shuffle = ShuffleSplit(examples_per_shard=2)
+        with pipeline() as p:
+            p | source | shuffle | WriteDataset(tmp_path / "out", plan=shuffle.plan)
+
+    run(), run()
+    next(tmp_path.glob("out/data-00001*")).unlink()
+    with pytest.raises(Exception, match="give resume= only to"):
+        run()
+
+
+class AugmentSome(AugmentKappa):
+    def expand(self, maps):
+        return super().expand(maps) | beam.Filter(lambda each: each.kappa_id != 2)
+
+
+@pytest.mark.parametrize(
+    ("steps", "written"),
+    [
+        ([AugmentSome()], 6),
+        ([AugmentKappa(copies=2)] * 2, 28),
+        ([AugmentKappa(copies=3), ShuffleSplit()], 21),
+    ],
+    ids=["subclass", "twice", "another plan"],
+)
+def test_odd_ways_to_a_sources_plan_lose_nothing(maps_file, tmp_path, steps, written):
+    source = ReadKappaMaps(maps_file, kappa_fov=6, examples_per_shard=3)
+    with pipeline() as p:
+        maps = p | source
+        for number, step in enumerate(steps):
+            maps |= f"Step{number}" >> step
+        maps | WriteDataset(tmp_path / "out", plan=source.plan)
+    assert len(list(read_dataset(tmp_path / "out"))) == written
+    with pytest.raises(OutputError, match="holds another run"):
+        (
+            pipeline()
+            | source
+            | steps[0]
+            | ShuffleSplit(seed=2)
+            | WriteDataset(tmp_path / "out", plan=source.plan)
+        )
+
+
+def test_paths_in_a_collection_may_move_and_may_not_be_replaced(simulated, tmp_path):
+    def run(source, output):
+        shuffle = ShuffleSplit(seed=1)
+        with pipeline() as p:
+            lenses = created(p, [str(source)]) | ReadAllDatasets()
+            lenses | shuffle | WriteDataset(output, plan=shuffle.plan, overwrite=True)
+        return shards(output)
+
+    moved = shutil.copytree(simulated / "train", tmp_path / "moved")
+    assert run(simulated / "train", tmp_path / "a") == run(moved, tmp_path / "b")
+    with pytest.raises(Exception, match="is an input"):
+        run(moved, moved)
+    assert shards(moved) == shards(simulated / "train")
+
+
+def test_copies_without_slots_are_observed_differently_and_a_wrong_type_of_truth_is_refused():
+    def lenses(p):
+        maps = created(p, [kappa_map()]) | AugmentKappa(copies=4)
+        return maps | beam.Map(lambda each: (galaxy(0), each)) | LensPairs(observation=TINY["observation"])
+
+    with pipeline() as p:
+        found = collected(lenses(p))
+    assert len({each.fwhm for each in found}) == 4
+    with pytest.raises(Exception, match="psf_fwhm holds 0"), pipeline() as p:
+        lenses(p) | ExtractTruth({"psf_fwhm": int})

@@ -293,7 +293,7 @@ def test_a_second_sink_is_not_finished_without_what_its_source_skips(tmp_path):
     for _ in range(2):
         copy(tmp_path / "a")
     min(tmp_path.glob("b/data-*")).unlink()
-    with pytest.raises(Exception, match="run the job without resume"):
+    with pytest.raises(Exception, match="give resume= only to"):
         copy(tmp_path / "a")
     copy(None)
     assert snapshot(tmp_path / "a") == snapshot(tmp_path / "b")

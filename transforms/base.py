@@ -14,7 +14,7 @@ from lensmill.datasets.output import Destination, Output
 from lensmill.datasets.plan import Plan, Task
 from lensmill.datasets.producers import Producer
 from lensmill.datasets.shards import Element
-from lensmill.errors import InputError
+from lensmill.errors import InputError, OutputError
 from lensmill.records.slots import RawRecord, Rejection, rejections_in
 from lensmill.settings import Settings
 from transforms.metrics import count, timed
@@ -51,6 +51,7 @@ class PipelineFiles:
 
     read: list[str] = field(default_factory=list)
     replaced: list[ExistingRun] = field(default_factory=list)
+    written: set[str] = field(default_factory=set)
     take_folder: Callable[[Sink], None] | None = None
     """If set, each sink calls it as it is applied, and the job does not have to take the folder."""
 
@@ -64,6 +65,16 @@ class PipelineFiles:
         self.read += read
         self.replaced += replaced
         refuse_own_inputs(self.read, self.replaced)
+
+    def claim(self, output: Output) -> None:
+        """Notes a sink's folders, and raises if another sink has one. The first to end would close it."""
+        folders = {output.root, *output.folders.values()}
+        for folder in sorted(folders & self.written):
+            raise OutputError(
+                f"{folder} is written by two steps of this pipeline. Flatten their records into one "
+                "WriteDataset, or give each a folder of its own"
+            )
+        self.written |= folders
 
 
 _FILES: WeakKeyDictionary[beam.Pipeline, PipelineFiles] = WeakKeyDictionary()
@@ -162,7 +173,9 @@ class ProducerTransform(Transform):
     @cached_property
     def plan(self) -> Plan:
         """The shards that the elements belong to, and all that decides their content."""
-        return replace(self._producer.plan(self._examples_per_shard), settings=self._settings)
+        return replace(
+            self._producer.plan(self._examples_per_shard), settings=self._settings, origin=self._settings
+        )
 
     def display_data(self) -> dict[str, Any]:
         return displayed(self._settings)

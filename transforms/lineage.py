@@ -34,9 +34,10 @@ def before_any_record(
 def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) -> Output:
     """The output, with the settings and inputs of all our transforms that lead to `records` in its plan."""
     start = _start_of(records, output) if is_planned else None
-    planners = set(_enclosing(start)) if start else set()
-    path = _steps_since_planning(records) if is_planned else []
-    plan = output.plan.times(math.prod(getattr(each, "slots_for_each", 0) or 1 for each in path))
+    planners = {each for each in (_enclosing(start) if start else ()) if _made(each.transform, output.plan)}
+    *path, planner = _steps_since_planning(records)
+    copies = math.prod(getattr(each, "slots_for_each", 0) or 1 for each in path)
+    plan = output.plan.times(copies) if is_planned and _made(planner, output.plan) else output.plan
     steps: list[dict[str, Any]] = []
     leaves = _leaves(records, with_side_inputs=True)
     for applied in dict.fromkeys(each for leaf in leaves for each in _enclosing(leaf)):
@@ -56,24 +57,34 @@ def with_lineage(output: Output, records: beam.PCollection, is_planned: bool) ->
 
 def is_gapless(records: beam.PCollection, plan: Plan) -> bool:
     """Whether every slot of the plan must arrive, since all the steps on its way are ours and drop none."""
-    *steps, planner = _steps_since_planning(records)
-    if isinstance(planner, ProducerTransform):
-        is_filled = planner.fills_every_slot and None not in plan.counts.values()
-    else:
-        is_filled = hasattr(planner, "plan")
-    return is_filled and all(getattr(each, "slots_for_each", 0) for each in steps)
+    *path, planner = _steps_since_planning(records)
+    if not _made(planner, plan) or any(
+        type(each).__module__.partition(".")[0] != __package__ for each in (*path, planner)
+    ):
+        return False
+    if isinstance(planner, ProducerTransform) and not (
+        planner.fills_every_slot and None not in plan.counts.values()
+    ):
+        return False
+    return all(getattr(each, "slots_for_each", 0) for each in path)
+
+
+def _made(transform: beam.PTransform, plan: Plan) -> bool:
+    """Whether the plan is this transform's, and so describes it."""
+    return isinstance(own := getattr(transform, "plan", None), Plan) and own.origin == plan.origin
 
 
 def _steps_since_planning(records: beam.PCollection) -> list[beam.PTransform]:
     """From `records` back along the first inputs: our transforms, and the primitive steps of others."""
-    steps: list[beam.PTransform] = []
+    steps: dict[AppliedPTransform, None] = {}
     leaf = records.producer
     while leaf:
-        ours = (each.transform for each in _enclosing(leaf) if isinstance(each.transform, Transform))
-        if (step := next(ours, leaf.transform)) not in steps[-1:]:
-            steps.append(step)
-        leaf = None if hasattr(step, "plan") else next(_producers(leaf, with_side_inputs=False), None)
-    return steps
+        step = next((each for each in _enclosing(leaf) if isinstance(each.transform, Transform)), leaf)
+        steps[step] = None
+        leaf = (
+            None if hasattr(step.transform, "plan") else next(_producers(leaf, with_side_inputs=False), None)
+        )
+    return [each.transform for each in steps]
 
 
 def upstream(records: beam.PCollection) -> Iterator[beam.PTransform]:
@@ -83,10 +94,14 @@ def upstream(records: beam.PCollection) -> Iterator[beam.PTransform]:
 
 
 def refuse_gaps(records: beam.PCollection, output: Output, is_planned: bool) -> None:
-    """Has the job fail if a source would skip, as finished in another folder, what `output` still needs."""
+    """Has the job fail if a source would skip, as finished, records that `output` still needs.
+
+    That is so if it resumes another folder, or if a shuffle has since given the records other shards.
+    """
     own = _start_of(records, output) if is_planned else None
+    in_line = _starts(_leaves(records, with_side_inputs=False))
     for start in _starts(_leaves(records, with_side_inputs=True)):
-        if (resumed := start.transform.fn.resumed) and resumed.root != output.root:
+        if (resumed := start.transform.fn.resumed) and (resumed.root != output.root or start not in in_line):
             start.transform.fn.checks.append(partial(_require_as_far, resumed, output, start is own))
 
 
@@ -95,7 +110,7 @@ def _require_as_far(resumed: Output, output: Output, has_same_shards: bool) -> N
         if not (has_same_shards and output.is_finished(*shard)):
             raise OutputError(
                 f"{output.root} needs records that their source would skip, as finished in {resumed.root}; "
-                "run the job without resume="
+                "give resume= only to the transform whose plan that sink has"
             )
 
 

@@ -52,9 +52,8 @@ class PairAtRandom(Configured[PairAtRandomSettings]):
     @property
     def plan(self) -> Plan:
         """The shards that the pairs will be in."""
-        return Plan(
-            {UNSPLIT: self.settings.count}, self.settings.examples_per_shard, settings=self.described()
-        )
+        counts, described = {UNSPLIT: self.settings.count}, self.described()
+        return Plan(counts, self.settings.examples_per_shard, settings=described, origin=described)
 
     def expand(self, both: Any) -> beam.PCollection:
         inputs = _inputs(both)

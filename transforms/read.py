@@ -8,10 +8,10 @@ from typing import Any
 import apache_beam as beam
 import xxhash
 
-from lensmill import RawRecord, Rejection
+from lensmill import RawRecord, Rejection, storage
+from lensmill.datasets.existing_runs import ExistingRun, refuse_own_inputs
 from lensmill.datasets.mixture import MixtureProducer
 from lensmill.datasets.output import Destination
-from lensmill.datasets.plan import UNSPLIT
 from lensmill.datasets.producers import DatasetProducer, Producer
 from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.datasets.truth import truth_of
@@ -22,11 +22,11 @@ from lensmill.records.slots import Slot
 from lensmill.settings import suggestion
 from lensmill.stages import ReadDatasetSettings
 from lensmill.storage.paths import PathLike
-from transforms.base import ProducerTransform, Transform, displayed
+from transforms.base import PipelineFiles, ProducerTransform, Transform, displayed
 from transforms.keywords import documented, given
 from transforms.metrics import count, measure
 from transforms.records import map_records
-from transforms.steps import for_each
+from transforms.steps import UsingStorage, for_each
 
 Kind = str | type[Record] | None
 
@@ -94,25 +94,34 @@ class ReadAllDatasets(Transform):
 
     def expand(self, paths: beam.PCollection) -> beam.PCollection:
         read = partial(_read_file, self._kind, self._parse)
+        listing = beam.ParDo(_ListFiles()).with_output_types(Any)
+        listing.fn.replaced = PipelineFiles.of(paths.pipeline).replaced  # Sinks that come later add to it.
         hint = (self._kind or Any) if self._parse else RawRecord
-        return paths | "List" >> for_each(_list_files) | beam.Reshuffle() | "Read" >> for_each(read, hint)
+        return paths | "List" >> listing | beam.Reshuffle() | "Read" >> for_each(read, hint)
 
 
-def _list_files(path: Any) -> Iterator[tuple[DataFile, list[str]]]:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"ReadAllDatasets takes paths, not a {type(path).__name__}")
-    dataset = Dataset.open(path)
-    tables = list(dataset.truth_tables())
-    return ((file, tables) for file in dataset.files)
+class _ListFiles(UsingStorage):
+    replaced: Sequence[ExistingRun] = ()
+
+    def process(self, path: Any) -> Iterator[Any]:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"ReadAllDatasets takes paths, not a {type(path).__name__}")
+        dataset = Dataset.open(path)
+        refuse_own_inputs(dataset.fingerprints, self.replaced)
+        tables = list(dataset.truth_tables())
+        return ((file, tables) for file in dataset.files)
 
 
 def _read_file(kind: type[Record] | None, parse: bool, listed: tuple[DataFile, list[str]]) -> Iterator[Any]:
-    """The slots are in no plan. They carry the truth, and tell the records apart for random draws."""
+    """Records are numbered by their file's name, so that moving a dataset changes no random draw."""
     file, tables = listed
-    truth, first = truth_of(file.path, tables), xxhash.xxh3_64_intdigest(file.path.encode()) >> 2
+    truth, first = (
+        truth_of(file.path, tables),
+        xxhash.xxh3_64_intdigest(storage.name_of(file.path).encode()) >> 2,
+    )
     for position, record in enumerate(file.parsed(kind) if parse else file.elements(None)):
         count("records_read")
-        yield record.with_slot(Slot(UNSPLIT, 0, 0, 0, False, first + position, truth=truth.get(position)))
+        yield record.with_slot(Slot.unplanned(first + position, truth.get(position)))
 
 
 @beam.typehints.with_input_types(beam.typehints.Union[bytes, RawRecord, Rejection])

@@ -38,10 +38,12 @@ class _MapRecords(beam.DoFn):
         self._copies = copies
 
     def process(self, element: Any) -> Iterator[Any]:
-        slot = getattr(element, "slot", None)
+        slot = shared = getattr(element, "slot", None)
+        if self._copies > 1 and not slot and isinstance(element, Record):  # Later steps must tell them apart.
+            shared = Slot.unplanned(xxhash.xxh3_64_intdigest(element.to_bytes()))
         for copy in range(self._copies):
             made = element if isinstance(element, Rejection) else self._made(element, slot, copy)
-            yield made.with_slot(slot.of_copy(copy, self._copies)) if slot and self._copies > 1 else made
+            yield made.with_slot(shared.of_copy(copy, self._copies)) if shared and self._copies > 1 else made
 
     def _made(self, record: Any, slot: Slot | None, copy: int) -> Any:
         try:

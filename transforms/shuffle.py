@@ -85,7 +85,8 @@ class ShuffleSplit(Configured[ShuffleSplitSettings]):
         return Plan(
             counts=dict.fromkeys(settings.splits or [UNSPLIT]),
             examples_per_shard=None if settings.num_shards else settings.examples_per_shard,
-            settings=settings.model_dump(mode="json", exclude={"temp_dir"}),
+            settings=self.described(),
+            origin=self.described(),
         )
 
     def expand(self, records: beam.PCollection) -> Any:

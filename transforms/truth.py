@@ -2,8 +2,10 @@
 
 import keyword
 import re
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from numbers import Integral, Real
 from typing import Any, Optional
 
 import apache_beam as beam
@@ -93,7 +95,7 @@ class ExtractTruth(Transform):
         return displayed({"columns": list(self._columns)})
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
-        fields = _field_names(self._columns)
+        fields = _field_names(columns := self._columns)
 
         def extract(record: Any) -> Iterator[beam.Row]:
             if not isinstance(record, Rejection):
@@ -103,10 +105,24 @@ class ExtractTruth(Transform):
                     )
                 for name in fields.keys() - truth.keys():
                     count(f"truth_rows_without_{name}")
+                for name in (name for name in fields if not _is_a(truth.get(name), columns[name])):
+                    raise SettingsError(
+                        f"columns: {name} holds {reprlib.repr(truth[name])}, which is no {columns[name]}"
+                    )
                 count("truth_rows")
                 yield _row(fields, truth)
 
         return records | beam.FlatMap(extract).with_output_types(_schema(self._columns))
+
+
+def _is_a(value: Any, hint: Any) -> bool:
+    """Beam's coders would round a float to fit a field of integers."""
+    if inner := getattr(hint, "__args__", None):
+        is_list = isinstance(value, list | tuple | np.ndarray)
+        return value is None or (is_list and all(_is_a(each, inner[0]) for each in value))
+    return value is None or isinstance(
+        value, {int: Integral, float: Real, bool: bool | np.bool_}.get(hint, hint)
+    )
 
 
 def _hint(stored: pa.DataType) -> Any:

@@ -76,6 +76,7 @@ class WriteDataset(Configured[WriteDatasetSettings]):
         records = in_one_window(records, "WriteDataset")
         output = with_lineage(self._output, records, self._is_planned)
         files, num_shards = PipelineFiles.of(records.pipeline), self.settings.num_shards
+        files.claim(output)
         overwrite, repair = self.settings.overwrite, self.settings.repair
         if self._is_planned and files.take_folder:
             steps = list(upstream(records))

@@ -28,7 +28,7 @@ def finish(
     record uncounted, so a shard without a receipt is an error. Returns the folders. Safe to repeat.
     """
     if not output.is_complete() and is_still_ours(output):
-        receipts = _all_receipts(output, written)
+        receipts = _all_receipts(output, written, is_gapless)
         for split in output.folders:
             if not storage.exists(output.manifest_path(split)):
                 own = sorted((each for each in receipts if each.split == split), key=lambda each: each.number)
@@ -42,10 +42,10 @@ def finish(
     return list(output.folders.values())
 
 
-def _all_receipts(output: Output, written: Iterable[bytes]) -> list[Receipt]:
+def _all_receipts(output: Output, written: Iterable[bytes], is_gapless: bool) -> list[Receipt]:
     receipts = list(_sharing_layouts(map(Receipt.unpacked, written)))
     counts = list(output.plan.counts.values())
-    if None in counts or sum(each.slots for each in receipts) < sum(filter(None, counts)):
+    if not is_gapless or None in counts or sum(each.slots for each in receipts) < sum(filter(None, counts)):
         known = {output.receipt_path(each.split, each.number) for each in receipts}
         receipts += _sharing_layouts(output.receipts(but=known))
     return receipts

@@ -82,6 +82,8 @@ class Plan:
     """Settings that a resumed job may raise, or turn on, because no finished record would change."""
     grain: int = 1
     """Where `count` may rise: the records of an incomplete last block of this size depend on it."""
+    origin: Mapping[str, Any] | None = None
+    """The settings of the transform that made the plan, whatever `settings` have since become."""
     tensorflow: str = field(default_factory=lambda: library_versions()["tensorflow"])
     """The driver's version. A worker that decodes nothing may have another, or none."""
 

@@ -36,16 +36,17 @@ def publish(
             is_same = earlier.shard == receipt.shard if earlier else _holds(file.path, receipt.shard)
             if not is_open(output, split):
                 return None
-            if not is_same:
-                storage.remove(path)
-                file.commit()
+            if not is_same:  # An upload that replaced the file could land after the job had ended.
+                withdraw(output, split, number, file.path)
+                if not file.commit(exclusive=True):
+                    raise _crossed(file.path)
     columns = write_piece(output.truth_path(split, number), truth) if truth else ""
     receipt = receipt.model_copy(update={"job": output.job_id, "columns": columns})
     if not receipt.write(path, exclusive=True):
         rival = Receipt.read_if_sound(path)
         if rival and rival.job == receipt.job and rival.shard != receipt.shard:
             withdraw(output, split, number, file.path)
-            raise JobError(f"{file.path}: two attempts made it differently at once; run the job again")
+            raise _crossed(file.path)
         receipt.write(path)
     return receipt
 
@@ -59,6 +60,10 @@ def withdraw(output: Output, split: str, number: int, path: str) -> None:
     """Removes the shard at `path`, its receipt first."""
     storage.remove(output.receipt_path(split, number))
     storage.remove(path)
+
+
+def _crossed(path: str) -> JobError:
+    return JobError(f"{path}: two attempts made it differently at once; run the job again")
 
 
 def _holds(path: str, shard: Shard) -> bool:

@@ -25,7 +25,7 @@ from lensmill import seeds, storage
 from lensmill.datasets.assignment import Integers, SplitAssignment, Tally, assign_to_splits
 from lensmill.datasets.shards import Element
 from lensmill.datasets.splits import apportion, even_ranges
-from lensmill.errors import JobError, SettingsError
+from lensmill.errors import InputError, JobError, SettingsError
 from lensmill.records.kinds import parse_record
 from lensmill.records.record import Record
 from lensmill.records.slots import RawRecord, Rejection, Slot, rejections_in
@@ -108,6 +108,8 @@ class Scatter:
     def add(self, element: Element | bytes) -> None:
         """Buffers an element."""
         element = RawRecord(element) if isinstance(element, bytes) else element
+        if not isinstance(element, Record | RawRecord | Rejection):
+            raise InputError(f"a {type(element).__name__} reached a shuffle, which takes records or bytes")
         slot = element.slot
         for reason, amount in rejections_in(element):
             self._rejected[reason] += amount

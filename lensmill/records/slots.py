@@ -26,6 +26,11 @@ class Slot(NamedTuple):
     truth: Truth | None = None
     """The element's row of `truth.parquet`."""
 
+    @classmethod
+    def unplanned(cls, number: int, truth: Truth | None = None) -> Self:
+        """A slot in no plan, which only tells a record from others and carries its truth."""
+        return cls("", 0, 0, 0, False, number, truth=truth)
+
     def of_copy(self, copy: int, copies: int) -> Self:
         """The slot of one of several copies, in a shard that is so many times as large."""
         return self._replace(

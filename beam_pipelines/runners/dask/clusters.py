@@ -43,6 +43,8 @@ def connected(options: PipelineOptions) -> Iterator["Client"]:
         raise SettingsError(
             "give only one of --dask_client_address, --dask_scheduler_file and --dask_cluster"
         )
+    if (options.view_as(WorkerOptions).num_workers or 0) < 0:
+        raise SettingsError("--num_workers: should be 1 or more")
     if dask.dask_cluster_options and not dask.dask_cluster:
         raise SettingsError("--dask_cluster_options: name the queue too, as in --dask_cluster slurm")
     with contextlib.ExitStack() as stack:
@@ -106,8 +108,27 @@ def _queued(options: PipelineOptions) -> Iterator[Any]:
         }
         keywords = {name: value for name, value in defaults.items() if not configured.get(name)} | given
         cluster = getattr(dask_jobqueue, _QUEUES[chosen.dask_cluster])(**keywords)
-    except (ValueError, TypeError) as error:
-        raise SettingsError(f"--dask_cluster_options: {error}") from None
-    with keys, cluster:
-        cluster.scale(counts.num_workers)
-        yield cluster
+    except (ValueError, TypeError, RuntimeError) as error:
+        keys.cleanup()
+        cause = str(error).strip().partition(" Very likely")[0].partition("\n")[0]
+        raise SettingsError(f"--dask_cluster_options: {cause}") from None
+    with keys:
+        try:
+            cluster.sync(_submit, cluster, counts.num_workers)
+            yield cluster
+        finally:
+            cluster.close()
+
+
+async def _submit(cluster: Any, workers: int) -> None:
+    """Submits the jobs. Left to itself, Dask would only log a refusal, and wait."""
+    cluster.scale(workers)
+    try:
+        await cluster
+    except (RuntimeError, OSError) as error:
+        for name in [name for name, job in cluster.workers.items() if job.job_id is None]:
+            del cluster.workers[name]
+        cluster.worker_spec.clear()
+        raise SettingsError(
+            f"--dask_cluster: the queue took no job: {str(error).rpartition('stderr:')[2].strip()}"
+        ) from None
