@@ -369,14 +369,9 @@ def test_odd_ways_to_a_sources_plan_lose_nothing(maps_file, tmp_path, steps, wri
             maps |= f"Step{number}" >> step
         maps | WriteDataset(tmp_path / "out", plan=source.plan)
     assert len(list(read_dataset(tmp_path / "out"))) == written
+    again = pipeline() | ReadKappaMaps(maps_file, kappa_fov=6, examples_per_shard=3) | AugmentKappa(copies=3)
     with pytest.raises(OutputError, match="holds another run"):
-        (
-            pipeline()
-            | source
-            | steps[0]
-            | ShuffleSplit(seed=2)
-            | WriteDataset(tmp_path / "out", plan=source.plan)
-        )
+        again | ShuffleSplit(seed=2) | WriteDataset(tmp_path / "out", plan=source.plan)
 
 
 def test_paths_in_a_collection_may_move_and_may_not_be_replaced(simulated, tmp_path):

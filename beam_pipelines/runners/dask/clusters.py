@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from apache_beam.options.pipeline_options import PipelineOptions, WorkerOptions
@@ -91,33 +92,39 @@ def _queued(options: PipelineOptions) -> Iterator[Any]:
     chosen, counts = options.view_as(DaskClusterOptions), options.view_as(WorkerOptions)
     if not counts.num_workers:
         raise SettingsError("--num_workers: say how many workers, of one core each, the queue should start")
-    # The workers' keys wait in a folder that the nodes share, and that only this user can enter.
-    keys = tempfile.TemporaryDirectory(prefix=".lensmill-", dir=os.getcwd())
-    try:
-        given = dict(json.loads(chosen.dask_cluster_options or "{}"))
-        configured = {
-            k.replace("-", "_"): v for k, v in dask.config.get(f"jobqueue.{chosen.dask_cluster}").items()
-        }
-        defaults = {
-            "processes": given.get("cores") or configured["cores"],
-            "python": sys.executable,
-            "shared_temp_directory": keys.name,
-            "scheduler_options": {"dashboard_address": _NO_DASHBOARD, "dashboard": False},
-            "security": True,
-            "silence_logs": "critical",
-        }
-        keywords = {name: value for name, value in defaults.items() if not configured.get(name)} | given
-        cluster = getattr(dask_jobqueue, _QUEUES[chosen.dask_cluster])(**keywords)
-    except (ValueError, TypeError, RuntimeError) as error:
-        keys.cleanup()
-        cause = str(error).strip().partition(" Very likely")[0].partition("\n")[0]
-        raise SettingsError(f"--dask_cluster_options: {cause}") from None
-    with keys:
+    with tempfile.TemporaryDirectory(prefix=".lensmill-", dir=os.getcwd()) as folder:
         try:
+            given = dict(json.loads(chosen.dask_cluster_options or "{}"))
+            configured = dask.config.get(f"jobqueue.{chosen.dask_cluster}")
+            defaults = {
+                "processes": given.get("cores") or configured["cores"],
+                "python": sys.executable,
+                "scheduler_options": {"dashboard_address": _NO_DASHBOARD, "dashboard": False},
+                "security": _keys_in(folder),
+                "silence_logs": "critical",
+            }
+            keywords = {k: v for k, v in defaults.items() if not configured.get(k.replace("_", "-"))} | given
+            cluster = getattr(dask_jobqueue, _QUEUES[chosen.dask_cluster])(**keywords)
+        except (ValueError, TypeError, RuntimeError) as error:
+            cause = str(error).strip().partition(" Very likely")[0].partition("\n")[0]
+            raise SettingsError(f"--dask_cluster_options: {cause}") from None
+        with contextlib.closing(cluster):
             cluster.sync(_submit, cluster, counts.num_workers)
             yield cluster
-        finally:
-            cluster.close()
+
+
+def _keys_in(folder: str) -> Any:
+    """New TLS keys, in a folder that the nodes share and that only this user can enter."""
+    from distributed import Security
+
+    made, paths = Security.temporary(), {}
+    for name in (
+        "ca_file",
+        *(f"{who}_{what}" for who in ("client", "scheduler", "worker") for what in ("key", "cert")),
+    ):
+        paths[f"tls_{name}"] = path = os.path.join(folder, name)
+        Path(path).write_text(getattr(made, f"tls_{name}"))
+    return Security(require_encryption=True, **paths)
 
 
 async def _submit(cluster: Any, workers: int) -> None:
