@@ -50,11 +50,10 @@ def assert_gone(workers):
 def assert_resumes(lensmill, job, out):
     recipe, expected = job
     assert shards(out).items() < expected.items()
-    receipts = len(list(out.glob("_work/receipts/*.json")))
     written = {path: path.stat().st_mtime_ns for path in out.glob("*/*.tfrecords")}
     lensmill("run", recipe, "--output_dir", out)
     assert shards(out) == expected
-    assert sum(path.stat().st_mtime_ns == when for path, when in written.items()) == receipts
+    assert all(path.stat().st_mtime_ns == when for path, when in written.items())
     assert not [found.problems for found in verify(str(out)) if found.problems]
     assert not snapshot(out, "**/*partial") and not (out / "_work").exists()
 
