@@ -128,11 +128,6 @@ class Ellipse(NamedTuple):
         }
 
 
-def radii_within(squared: float) -> Image:
-    """As much of `SQUARED_RADII` as a table needs to reach a squared radius."""
-    return SQUARED_RADII[: int(SQUARED_RADII.searchsorted(np.float32(squared))) + 2]
-
-
 @inlined
 def look_up(table: Image, squared: np.float32) -> np.float32:
     """A tabulated profile, interpolated linearly. Beyond its ends, it keeps their values."""

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from lensmill.arrays import Image, compiled
+from lensmill.arrays import Image, compiled, inlined
+from lensmill.physics.kernels.powers import direction, log2
 
 _MANY_ELECTRONS = 32
 
@@ -13,18 +14,27 @@ _MANY_ELECTRONS = 32
 def add_noise(image: Image, rms: float, rng: np.random.Generator) -> None:
     """Adds noise to a contiguous image, in place.
 
-    This is the Box-Muller transform on whole arrays, which is twice as quick as NumPy's own normal
+    This is the Box-Muller transform in a vectorised kernel, several times as quick as NumPy's own normal
     numbers. Its 32-bit radii reach 6.7 standard deviations.
     """
-    pixels = image.reshape(-1)
-    pairs = (len(pixels) + 1) // 2
-    radius, angle = rng.bit_generator.random_raw(pairs).view("<u4").astype(np.float32).reshape(2, pairs)
-    radius += 0.5
-    radius *= 2**-32
-    radius = np.sqrt(-2 * np.log(radius)) * np.float32(rms)
-    angle *= 2 * math.pi * 2**-32
-    pixels[:pairs] += radius * np.cos(angle)
-    pixels[pairs:] += (radius * np.sin(angle))[: len(pixels) - pairs]
+    _add_normal(image.reshape(-1), rng.bit_generator.random_raw((image.size + 1) // 2).view("<u4"), rms)
+
+
+@compiled
+def _add_normal(pixels: Image, bits: NDArray[np.uint32], rms: float) -> None:
+    """The first half of the `bits` gives the radii, and the second the angles."""
+    pairs, scale = len(bits) // 2, np.float32(rms * math.sqrt(2 * math.log(2)))
+    radii, sines, angles = np.empty(pairs, np.float32), np.empty(pairs, np.float32), bits[pairs:]
+    for n in range(pairs):
+        share = (np.float32(bits[n]) + np.float32(0.5)) * np.float32(2.0**-32)
+        radii[n] = scale * np.sqrt(abs(log2(share)))
+    for n in range(pairs):
+        cosine, sine = direction(angles[n])
+        pixels[n] += radii[n] * cosine
+        sines[n] = radii[n] * sine
+    rest = pixels[pairs:]
+    for n in range(len(rest)):
+        rest[n] += sines[n]
 
 
 def shot_noise(expected: NDArray[np.float64], rng: np.random.Generator) -> Image:
@@ -44,17 +54,40 @@ def to_poisson(deviates: Image, expected: NDArray[np.float64]) -> None:
 
     Few electrons are counted term by term. For many, the quantile is an asymptotic series (Giles 2016).
     """
-    for n in range(len(deviates)):
+    for n in range(len(deviates)):  # Apart from the loop below, this one vectorises.
         w, mean = np.float64(deviates[n]), expected[n]
-        if mean < _MANY_ELECTRONS:
-            count, term = 0.0, math.exp(-mean)
-            left = 0.5 * math.erfc(-w / math.sqrt(2)) - term
-            while left > 0 and term > 0:
-                count += 1
-                term *= mean / count
-                left -= term
-        else:
-            root, squared = math.sqrt(mean), w * w
-            tail = (squared * (7 / 810 + squared / 270) - 8 / 405) / mean - w * (2 + squared) / (72 * root)
-            count = max(np.floor(mean + root * w + (2 + squared) / 6 + tail), 0.0)
-        deviates[n] = count - mean
+        inverse, squared = 1 / math.sqrt(mean), w * w
+        tail = (squared * (7 / 810 + squared * (1 / 270)) - 8 / 405) * inverse - w * (2 + squared) * (1 / 72)
+        count = max(np.floor(mean + mean * inverse * w + (2 + squared) * (1 / 6) + tail * inverse), 0.0)
+        deviates[n] = w if mean < _MANY_ELECTRONS else count - mean
+    for n in range(len(deviates)):
+        if expected[n] < _MANY_ELECTRONS:
+            deviates[n] = _counted(deviates[n], expected[n]) - expected[n]
+
+
+@inlined
+def _counted(deviate: float, mean: float) -> float:
+    count, term = 0.0, math.exp(-mean)
+    left = 0.5 * math.erfc(-deviate / math.sqrt(2)) - term
+    while left > 0 and term > 0:
+        count += 1
+        term *= mean / count
+        left -= term
+    return count
+
+
+@compiled
+def electrons(light: Image, sky: Image, seconds: Image, border: int) -> NDArray[np.float64]:
+    """Those that each pixel expects, in planes that are wider by a `border` that repeats their edges."""
+    side = light.shape[1]
+    expected = np.empty((len(light), side + 2 * border, side + 2 * border))
+    for band in range(len(light)):
+        glow, time = np.float64(sky[band]), np.float64(seconds[band])
+        for row in range(side + 2 * border):
+            source, line = light[band, min(max(row - border, 0), side - 1)], expected[band, row]
+            middle = line[border:]
+            for n in range(side):
+                middle[n] = (max(source[n], 0) + glow) * time
+            for n in range(border):
+                line[n], middle[side + n] = middle[0], middle[side - 1]
+    return expected

@@ -7,15 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from lensmill.arrays import Image, compiled, inlined
-from lensmill.physics.grid import POINT_LIKE, SQUARED_RADII, Ellipse, Grid, look_up, radii_within
+from lensmill.physics.grid import POINT_LIKE, Ellipse, Grid
+from lensmill.physics.kernels.powers import exp2, log2
 
-_LOG_RADII: Image = (np.log(SQUARED_RADII) / 2).astype(np.float32)
 _CUSP_SUBPIXELS, _CUSP_SAMPLES = 4.5, 24
 """Subpixels this near a Sérsic's centre are averaged over up to this many samples a side."""
-_CORE = int(SQUARED_RADII.searchsorted((0.27 / _CUSP_SAMPLES) ** 2))
-"""The entry of a table where a cusp has about its mean over one such sample."""
+_MOST_SAMPLES = 81 * (_CUSP_SAMPLES + 1) ** 2
+_CORE, _NEAREST = (0.27 / _CUSP_SAMPLES) ** 2, 2.0**-16
+"""Squared radii, in subpixels: where a cusp has about its mean over one such sample, and the least of all."""
 _FAINTEST = 30
 """A profile is not drawn where it has fallen by this power of e, lest its values become denormal and slow."""
+_LOG_FAINTEST = np.float32(math.log2(_FAINTEST / math.log(2)))
+_STRETCH = 1024
 _COMPACT, _COMPACT_REACH = 0.5, 40
 """In subpixels. Samples misjudge the flux of a Sérsic below the first; it is summed to the second."""
 _SPOKES = np.linspace(0, 2 * math.pi, 48, endpoint=False, dtype=np.float32) + np.float32(0.03)
@@ -60,14 +63,10 @@ def sersic(grid: Grid, shape: Ellipse, radius: float, index: float, reach: float
         top, left, image = _box(grid, centre, reach * subpixels / shape.axis_ratio**0.5 + 2)
     if not image.size:
         return Patch(image)
-    farthest = min(abs(centre - complex(left, top)) + math.hypot(*image.shape), 2**14)
-    table: Image = _LOG_RADII[: len(radii_within(farthest**2 / shape.axis_ratio))] * np.float32(1 / index)
-    table += np.float32(math.log(b) - math.log(subpixels) / index)
-    np.exp(np.minimum(table, np.float32(math.log(_FAINTEST)), out=table), out=table)
-    np.exp(np.subtract(np.float32(math.log(peak)), table, out=table), out=table)
-    if subpixels < 2 ** (index - 4):  # So sharp a cusp that one sample on it would add a percent of the flux.
-        table[:_CORE] = table[_CORE]
-    _draw_profile(image, centre - complex(left, top), shape.direction, shape.axis_ratio, table)
+    is_sharp = subpixels < 2 ** (index - 4)  # One sample on such a cusp would add a percent of the flux.
+    law = math.log2(peak), math.log2(b / math.log(2)) - math.log2(subpixels) / index, 0.5 / index
+    place = centre - complex(left, top)
+    _draw_sersic(image, place, shape.direction, shape.axis_ratio, *law, _CORE if is_sharp else _NEAREST)
     return Patch(image / image.sum() if subpixels < _COMPACT else image, top, left)
 
 
@@ -91,49 +90,118 @@ def _sersic_b(index: float) -> float:
 
 
 @compiled
-def _draw_profile(image: Image, centre: complex, direction: complex, ratio: float, table: Image) -> None:
+def _draw_sersic(
+    image: Image,
+    centre: complex,
+    direction: complex,
+    ratio: float,
+    log_peak: float,
+    log_b: float,
+    power: float,
+    core: float,
+) -> None:
+    """2^(log_peak - 2^log_b s^power) for the squared radius s, or for `core` if that is more."""
     cos, sin = direction.real, direction.imag
     form = (
         np.float32(ratio * cos**2 + sin**2 / ratio),
         np.float32(2 * cos * sin * (ratio - 1 / ratio)),
         np.float32(ratio * sin**2 + cos**2 / ratio),
     )
-    left = np.float32(centre.real)
+    law = np.float32(log_peak), np.float32(log_b), np.float32(power), np.float32(core)
+    left, values = np.float32(centre.real), image.reshape(-1)
     for row in range(len(image)):
         y, line = np.float32(row - centre.imag), image[row]
         for column in range(len(line)):
             line[column] = _squared(form, np.float32(np.int32(column)) - left, y)
-        for column in range(len(line)):
-            line[column] = look_up(table, line[column])
-        for column in range(len(line) if abs(y) < _CUSP_SUBPIXELS else 0):
-            across, down = column - centre.real, row - centre.imag
-            if abs(across) < _CUSP_SUBPIXELS:
-                samples = int(_CUSP_SAMPLES / max(1, 4 * max(abs(across), abs(down)) - 2)) + 1
-                line[column] = _mean_of_subpixel(table, form, across, down, samples)
+    _to_brightness(values, law)
+    rows, columns = _near(centre.imag, image.shape[0]), _near(centre.real, image.shape[1])
+    samples, ends = np.empty(_MOST_SAMPLES, np.float32), np.zeros(len(rows) * len(columns) + 1, np.int64)
+    number = 0
+    for row in rows:
+        for column in columns:
+            end = _sample(samples, ends[number], form, column - centre.real, row - centre.imag)
+            number += 1
+            ends[number] = end
+    _to_brightness(samples[: ends[-1]], law)
+    number = 0
+    for row in rows:
+        for column in columns:
+            image[row, column] = _mean(samples, ends[number], ends[number + 1])
+            number += 1
+
+
+@inlined
+def _near(place: float, length: int) -> range:
+    """The subpixels along one axis that are averaged around a cusp."""
+    low, high = max(place - _CUSP_SUBPIXELS, -1), min(place + _CUSP_SUBPIXELS, length)
+    return range(math.floor(min(low, length)) + 1, math.ceil(max(high, 0)))
 
 
 @inlined
 def _squared(form: tuple[np.float32, ...], x: np.float32, y: np.float32) -> np.float32:
-    return max((form[0] * x + form[1] * y) * x + form[2] * y * y, np.float32(0))
+    return (form[0] * x + form[1] * y) * x + form[2] * y * y
+
+
+@compiled
+def _to_brightness(squared: Image, law: tuple[np.float32, ...]) -> None:
+    """In place. Short loops keep more values under way at once than one long chain of steps would."""
+    log_peak, log_b, power, core = law
+    for start in range(0, len(squared), _STRETCH):
+        part = squared[start : start + _STRETCH]
+        for n in range(len(part)):
+            part[n] = min(log_b + power * log2(max(part[n], core)), _LOG_FAINTEST)
+        for n in range(len(part)):
+            part[n] = max(log_peak - exp2(part[n]), np.float32(-126))
+        for n in range(len(part)):
+            part[n] = exp2(part[n])
 
 
 @inlined
-def _mean_of_subpixel(table: Image, form: tuple[np.float32, ...], x: float, y: float, samples: int) -> float:
-    total, step = np.float32(0), np.float32(1 / samples)
+def _sample(samples: Image, start: int, form: tuple[np.float32, ...], x: float, y: float) -> int:
+    """Appends the squared radii of a subpixel's samples, which are denser near the cusp. Gives their end."""
+    side = int(_CUSP_SAMPLES / max(1, 4 * max(abs(x), abs(y)) - 2)) + 1
+    step = np.float32(1 / side)
     left, top = np.float32(x + (step - 1) / 2), np.float32(y + (step - 1) / 2)
-    for down in range(np.int32(samples)):
-        height = top + step * np.float32(down)
-        for across in range(np.int32(samples)):
-            total += look_up(table, _squared(form, left + step * np.float32(across), height))
-    return float(total * step * step)
+    for down in range(side):
+        height, first = top + step * np.float32(down), np.uint64(start + down * side)
+        for across in range(side):
+            samples[first + np.uint64(across)] = _squared(
+                form, left + step * np.float32(np.int32(across)), height
+            )
+    return start + side * side
+
+
+@inlined
+def _mean(values: Image, start: int, stop: int) -> float:
+    even = odd = np.float32(0)  # Two sums, since each addition waits for the one before.
+    for n in range(start, stop - 1, 2):
+        even, odd = even + values[np.uint64(n)], odd + values[np.uint64(n + 1)]
+    return (even + odd + (stop - start) % 2 * values[stop - 1]) / (stop - start)
 
 
 def halo(grid: Grid, centre: complex, radius: float) -> Image:
     """On the whole grid: light that falls as r⁻³ outside a core of `radius` arcseconds."""
-    core, image = np.float32(radius / grid.subpixel) ** 2, np.empty((grid.side, grid.side), np.float32)
-    table = (1 + SQUARED_RADII / core) ** np.float32(-1.5) / (np.float32(2 * math.pi) * core)
-    _draw_profile(image, grid.place(centre), 1 + 0j, 1.0, table)
+    image = np.empty((grid.side, grid.side), np.float32)
+    _draw_halo(image, grid.place(centre), (radius / grid.subpixel) ** 2)
     return image
+
+
+@compiled
+def _draw_halo(image: Image, centre: complex, core: float) -> None:
+    scale, left = np.float32(math.sqrt(core) / (2 * math.pi)), np.float32(centre.real)
+    for row in range(len(image)):
+        line, rest = image[row], np.float32(core + (row - centre.imag) ** 2)
+        for column in range(len(line)):
+            squared = (np.float32(np.int32(column)) - left) ** 2 + rest
+            line[column] = scale / (squared * np.sqrt(squared))
+    for row in _near(centre.imag, len(image)):
+        for column in _near(centre.real, len(image)):
+            x, y, total = column - centre.real - 0.5, row - centre.imag - 0.5, 0.0
+            for corner in range(4):  # The integral over a rectangle is its solid angle from above the centre.
+                u, v = x + corner % 2, y + corner // 2
+                angle = math.atan(u * v / math.sqrt(core * (core + u * u + v * v)))
+                total += angle if corner in (0, 3) else -angle
+            image[row, column] = total / (2 * math.pi)
 
 
 @compiled
@@ -142,9 +210,12 @@ def add_clumps(image: Image, places: np.ndarray, fluxes: np.ndarray, sigma: floa
     reach = int(3.5 * sigma) + 1
     for number in range(len(places)):
         x, y, peak = places[number].real, places[number].imag, fluxes[number] / (2 * math.pi * sigma**2)
+        left, right = max(int(x) - reach, 0), min(int(x) + reach + 2, image.shape[1])
+        across = np.exp(-((np.arange(left, right) - x) ** 2) / (2 * sigma**2)).astype(np.float32)
         for row in range(max(int(y) - reach, 0), min(int(y) + reach + 2, image.shape[0])):
-            for column in range(max(int(x) - reach, 0), min(int(x) + reach + 2, image.shape[1])):
-                image[row, column] += peak * math.exp(-((column - x) ** 2 + (row - y) ** 2) / (2 * sigma**2))
+            height, line = np.float32(peak * math.exp(-((row - y) ** 2) / (2 * sigma**2))), image[row, left:]
+            for column in range(len(across)):
+                line[column] += height * across[column]
 
 
 def spiral(

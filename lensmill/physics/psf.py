@@ -16,9 +16,9 @@ from lensmill.errors import SettingsError
 from lensmill.physics.bands import Band, GaussianPsf, MoffatPsf, OpticalPsf
 from lensmill.physics.convention import Convention, pixel_spacing
 from lensmill.physics.grid import Grid
+from lensmill.physics.kernels.binning import binned, spectra_of
 from lensmill.physics.psf_images import SampledPsf
 
-Spectrum = NDArray[np.complex64]
 Floats = NDArray[np.float64]
 _WAVELENGTHS = 3
 _FWHM_STEP = math.log(1.01)
@@ -28,19 +28,17 @@ _FWHM_STEP = math.log(1.01)
 class PsfKernel:
     """What a PSF and the pixels together do to light on the grid."""
 
-    transfer: Spectrum
+    spectra: Image
     image: Image
     """Of a star at a pixel's centre."""
 
     @classmethod
     def of(cls, psf: SampledPsf, grid: Grid) -> Self:
         """That of a PSF's image."""
-        from scipy import fft
-
         offsets = np.arange(len(psf.response)) - grid.margin * grid.step + 1
         wrapped = np.zeros((grid.side, grid.side), np.float32)
-        wrapped[np.ix_(offsets, offsets)] = psf.response / grid.step
-        return cls(fft.rfft2(wrapped), psf.star)
+        wrapped[np.ix_(offsets, offsets)] = psf.response
+        return cls(spectra_of(wrapped, grid.step), psf.star)
 
     @cached_property
     def edge(self) -> tuple[float, float]:
@@ -83,13 +81,7 @@ def star_fwhm(image: Image) -> float:
 
 def observed(subpixels: Image, kernels: Sequence[PsfKernel], grid: Grid) -> Image:
     """The pixels of a plane through each kernel, or of as many planes, each through its own."""
-    from scipy import fft
-
-    spectra = fft.rfft2(subpixels) * np.array([kernel.transfer for kernel in kernels])
-    if grid.step > 1:  # Folding a spectrum picks one row in each pixel.
-        spectra = spectra.reshape(len(kernels), grid.step, grid.padded, -1).sum(axis=1)
-    rows = fft.ifft(spectra, axis=1, overwrite_x=True)[:, grid.margin : grid.margin + grid.pixels]
-    return np.ascontiguousarray(fft.irfft(rows, grid.side)[..., grid.inner][..., :: grid.step])
+    return binned(subpixels, [kernel.spectra for kernel in kernels], grid.step, grid.margin, grid.pixels)
 
 
 def rounded_fwhm(fwhm: float) -> float:
@@ -97,7 +89,7 @@ def rounded_fwhm(fwhm: float) -> float:
     return math.exp(round(math.log(fwhm) / _FWHM_STEP) * _FWHM_STEP)
 
 
-_KERNELS: BoundedCache[PsfKernel] = BoundedCache(128 * MEBIBYTE, lambda kernel: kernel.transfer.nbytes)
+_KERNELS: BoundedCache[PsfKernel] = BoundedCache(128 * MEBIBYTE, lambda kernel: kernel.spectra.nbytes)
 
 
 class BandPsf:
@@ -126,17 +118,15 @@ class BandPsf:
 
 def _on_grid(kernel: Floats, grid: Grid) -> PsfKernel:
     """Takes a kernel on the subpixels `psf_offsets`."""
-    from scipy import fft
-
     kernel, offsets, step = kernel / kernel.sum(), grid.psf_offsets, grid.step
     wrapped = np.zeros((grid.side, grid.side))
     wrapped[np.ix_(offsets, offsets)] = kernel
-    summing = np.exp(2j * np.pi * np.outer(np.arange(grid.side), np.arange(step)) / grid.side).sum(axis=1)
-    transfer = fft.rfft2(wrapped) * np.outer(summing, summing[: grid.side // 2 + 1]) / step
+    for axis in (0, 1):
+        wrapped = np.sum([np.roll(wrapped, -shift, axis) for shift in range(step)], axis=0)
     pixels = step * np.arange(1 - grid.margin, grid.margin)[:, None]
     overlap = np.clip((step + 1) / 2 - np.abs(offsets - pixels), 0, 1)
     image = (overlap @ kernel @ overlap.T).astype(np.float32)
-    return PsfKernel(transfer.astype(np.complex64), image)
+    return PsfKernel(spectra_of(wrapped, step), image)
 
 
 def _analytic(psf: GaussianPsf | MoffatPsf, fwhm: float, grid: Grid) -> Floats:

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lensmill.arrays import Image, compiled, inlined
 from lensmill.physics.convention import Convention, pixel_spacing
@@ -24,14 +25,28 @@ def _trace(source: Image, alpha: Image, per_arcsec: float, step: float, image: I
     side, pixels = source.shape[0], image.shape[0]
     padded = np.zeros((side + 2, side + 2), dtype=np.float32)
     for row in range(side):
+        line, target = source[row], padded[row + 1, 1:]
         for column in range(side):
-            padded[row + 1, column + 1] = source[row, column]
-    origin = (side + 1) / 2 - step * (pixels - 1) / 2
+            target[column] = line[column]
+    origin, flat, width = (side + 1) / 2 - step * (pixels - 1) / 2, padded.reshape(-1), np.uint64(side + 2)
+    across, down = np.empty(pixels, np.float32), np.empty(pixels, np.float32)
+    corners = np.empty(pixels, np.uint32)
     for row in range(pixels):
-        for column in range(pixels):
-            x = origin + step * column - per_arcsec * alpha[0, row, column]
-            y = origin + step * row - per_arcsec * alpha[1, row, column]
-            image[row, column] = bilinear(padded, x, y)
+        alpha_x, alpha_y, target = alpha[0, row], alpha[1, row], image[row]
+        for n in range(pixels):  # Apart from the reading below, this vectorises. A miss reads the corner's 0.
+            x = origin + step * np.int32(n) - per_arcsec * alpha_x[n]
+            y = origin + step * row - per_arcsec * alpha_y[n]
+            is_hit = (x >= 0) & (x < side + 1) & (y >= 0) & (y < side + 1)
+            x, y = x if is_hit else 0.0, y if is_hit else 0.0
+            left, top = np.floor(x), np.floor(y)
+            across[n], down[n], corners[n] = x - left, y - top, np.int32(top * (side + 2) + left)
+        for n in range(pixels):
+            corner, one, value = np.uint64(corners[n]), np.uint64(1), np.float32(0)
+            if corner or across[n]:
+                upper = flat[corner] + (flat[corner + one] - flat[corner]) * across[n]
+                lower = flat[corner + width] + (flat[corner + width + one] - flat[corner + width]) * across[n]
+                value = upper + (lower - upper) * down[n]
+            target[n] = value
 
 
 @compiled
@@ -39,12 +54,27 @@ def trace(source: Image, centre: complex, alpha: Image) -> Image:
     """The source's value at θ − α. Its subpixels are the grid's, and its middle lies at `centre`."""
     side = alpha.shape[1]
     left, top = centre.real - (len(source) - 1) / 2, centre.imag - (len(source) - 1) / 2
-    image = np.empty((side, side), np.float32)
+    image, hits = np.zeros((side, side), np.float32), np.zeros(-(-side // 8) * 8, np.uint8)
+    eights = hits.view(np.uint64)
     for row in range(side):
         alpha_x, alpha_y, target = alpha[0, row], alpha[1, row], image[row]
-        for column in range(side):
-            target[column] = bilinear(source, column - left - alpha_x[column], row - top - alpha_y[column])
+        _mark_hits(alpha_x, alpha_y, row, centre, (len(source) + 1) / 2, hits)
+        for eight in range(len(eights)):
+            for column in range(8 * eight, min(8 * eight + 8, side) if eights[eight] else 0):
+                target[column] = bilinear(
+                    source, column - left - alpha_x[column], row - top - alpha_y[column]
+                )
     return image
+
+
+@inlined
+def _mark_hits(
+    alpha_x: Image, alpha_y: Image, row: int, centre: complex, reach: float, hits: NDArray[np.uint8]
+) -> None:
+    """Whether each ray of a row lands in a square around a place. Most miss a source, eight at a time."""
+    left, y, most = np.float32(centre.real), np.float32(row - centre.imag), np.float32(reach)
+    for n in range(len(alpha_x)):
+        hits[n] = (abs(np.float32(np.int32(n)) - left - alpha_x[n]) < most) & (abs(y - alpha_y[n]) < most)
 
 
 _GREATEST_STRETCH = 2.5
@@ -59,12 +89,14 @@ def trace_finely(source: Image, zoom: int, centre: complex, alpha: Image) -> Ima
     """
     side, middle = alpha.shape[1], (len(source) - 1) / 2
     image, reach = np.zeros((side, side), np.float32), middle / zoom + _GREATEST_STRETCH
+    hits = np.empty(side, np.uint8)
     for row in range(1, side - 1):
+        _mark_hits(alpha[0, row], alpha[1, row], row, centre, reach, hits)
         for column in range(1, side - 1):
+            if not hits[column]:
+                continue
             own = _at(alpha, row, column)
             ray = complex(column, row) - own - centre
-            if not (abs(ray.real) < reach and abs(ray.imag) < reach):
-                continue
             left, right = _at(alpha, row, column - 1), _at(alpha, row, column + 1)
             above, below = _at(alpha, row - 1, column), _at(alpha, row + 1, column)
             ray, by_x, by_y = zoom * ray, zoom * (1 - (right - left) / 2), zoom * (1j - (below - above) / 2)

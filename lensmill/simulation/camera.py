@@ -16,7 +16,7 @@ from lensmill.errors import InputError, SettingsError
 from lensmill.inputs.images.hosts import image_of
 from lensmill.inputs.images.libraries import Backgrounds
 from lensmill.physics.artefacts import MASKED_VARIANCE, Artefact
-from lensmill.physics.noise import add_noise, shot_noise
+from lensmill.physics.noise import add_noise, electrons, shot_noise
 from lensmill.physics.photometry import PerBand
 from lensmill.physics.psf import PsfKernel, observed
 from lensmill.physics.psf_images import SampledPsf, response_side
@@ -171,11 +171,8 @@ class Camera:
 
     def exposed(self, light: Image, exposure: Exposure, rng: np.random.Generator) -> Image:
         """The sky-subtracted image. A cut-out brings the sky's and the detector's noise with it."""
-        wide = np.maximum(light, 0)
-        if border := self._border:
-            edges = np.clip(np.arange(-border, self.grid.pixels + border), 0, self.grid.pixels - 1)
-            wide = wide[:, edges][:, :, edges]
-        noise = shot_noise(np.ascontiguousarray((wide + exposure.sky.astype(float)) * exposure.seconds), rng)
+        border, sky, seconds = self._border, exposure.sky.ravel(), exposure.seconds.ravel()
+        noise = shot_noise(electrons(np.ascontiguousarray(light), sky, seconds, border), rng)
         if cutout := exposure.cutout:
             painted = cutout.image + (light + noise / exposure.seconds) * (cutout.variance > 0)
             return self._marred(painted, exposure)

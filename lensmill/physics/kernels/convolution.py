@@ -2,8 +2,6 @@
 
 A convolution needs no sorted spectrum and no transform of padding, and eight lines fit the fastest cache.
 That makes this several times quicker than SciPy's general transforms.
-
-A `line` holds eight complex signals: entry 2i is the real lanes of sample i, and 2i + 1 the imaginary.
 """
 
 from typing import Any, NamedTuple
@@ -12,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill.arrays import Image, compiled, inlined, read_only
+from lensmill.physics.kernels.lines import aligned, get, minus, plus, put, times, twiddle
 from lensmill.physics.kernels.simd import LANES, load, spread, store, transpose
 
 
@@ -54,8 +53,8 @@ def convolve(image: Image, kernel: Kernel, scale: float) -> Image:
 def _convolve(image: Image, spectrum: Image, twiddles: Image, scale: float, planes: Image) -> None:
     side, size = len(image), len(twiddles)
     columns, rows = side // LANES, size // LANES
-    line = _aligned(2 * size * LANES)
-    halfway = _aligned(2 * size * side)  # Transformed along y: a stretch of `side` samples for each row.
+    line = aligned(2 * size * LANES)
+    halfway = aligned(2 * size * side)  # Transformed along y: a stretch of `side` samples for each row.
     zero, factor = spread(0.0), spread(scale)
     for column in range(columns):
         for y in range(size // 2):
@@ -70,7 +69,7 @@ def _convolve(image: Image, spectrum: Image, twiddles: Image, scale: float, plan
             store(line, entry, load(halfway, 2 * row * side + entry) if entry < 2 * side else zero)
         _forward(line, twiddles)
         for x in range(size):
-            _put(line, x, _times(_get(line, x), _get(spectrum, row * size + x)))
+            put(line, x, times(get(line, x), get(spectrum, row * size + x)))
         _inverse(line, twiddles)
         for entry in range(2 * side):
             store(halfway, 2 * row * side + entry, load(line, entry))
@@ -90,28 +89,28 @@ def _forward(line: Image, twiddles: Image) -> None:
     size = len(twiddles)
     half = size // 2
     for i in range(half):
-        _put(line, half + i, _times(_get(line, i), _twiddle(twiddles, i, 1)))
+        put(line, half + i, times(get(line, i), twiddle(twiddles, i, 1)))
     span = half
     while span >= 4:
         quarter, step = span // 4, size // span
         for j in range(quarter):
             w1, w2, w3 = (
-                _twiddle(twiddles, j * step, 1),
-                _twiddle(twiddles, 2 * j * step, 1),
-                _twiddle(twiddles, 3 * j * step, 1),
+                twiddle(twiddles, j * step, 1),
+                twiddle(twiddles, 2 * j * step, 1),
+                twiddle(twiddles, 3 * j * step, 1),
             )
             for i in range(j, size, span):
                 a, b, c, d = (
-                    _get(line, i),
-                    _get(line, i + quarter),
-                    _get(line, i + 2 * quarter),
-                    _get(line, i + 3 * quarter),
+                    get(line, i),
+                    get(line, i + quarter),
+                    get(line, i + 2 * quarter),
+                    get(line, i + 3 * quarter),
                 )
                 y0, y1, y2, y3 = _four_point(a, b, c, d)
-                _put(line, i, y0)
-                _put(line, i + quarter, _times(y2, w2))
-                _put(line, i + 2 * quarter, _times(y1, w1))
-                _put(line, i + 3 * quarter, _times(y3, w3))
+                put(line, i, y0)
+                put(line, i + quarter, times(y2, w2))
+                put(line, i + 2 * quarter, times(y1, w1))
+                put(line, i + 3 * quarter, times(y3, w3))
         span = quarter
     if span == 2:
         _pairs(line, size)
@@ -131,71 +130,33 @@ def _inverse(line: Image, twiddles: Image) -> None:
         quarter, step = span // 4, size // span
         for j in range(quarter):
             w1, w2, w3 = (
-                _twiddle(twiddles, j * step, -1),
-                _twiddle(twiddles, 2 * j * step, -1),
-                _twiddle(twiddles, 3 * j * step, -1),
+                twiddle(twiddles, j * step, -1),
+                twiddle(twiddles, 2 * j * step, -1),
+                twiddle(twiddles, 3 * j * step, -1),
             )
             for i in range(j, size, span):
-                y2 = _times(_get(line, i + quarter), w2)
-                y1 = _times(_get(line, i + 2 * quarter), w1)
-                y3 = _times(_get(line, i + 3 * quarter), w3)
-                a, d, c, b = _four_point(_get(line, i), y1, y2, y3)
-                _put(line, i, a)
-                _put(line, i + quarter, b)
-                _put(line, i + 2 * quarter, c)
-                _put(line, i + 3 * quarter, d)
+                y2 = times(get(line, i + quarter), w2)
+                y1 = times(get(line, i + 2 * quarter), w1)
+                y3 = times(get(line, i + 3 * quarter), w3)
+                a, d, c, b = _four_point(get(line, i), y1, y2, y3)
+                put(line, i, a)
+                put(line, i + quarter, b)
+                put(line, i + 2 * quarter, c)
+                put(line, i + 3 * quarter, d)
         span *= 4
     for i in range(half):
-        _put(line, i, _plus(_get(line, i), _times(_get(line, half + i), _twiddle(twiddles, i, -1))))
+        put(line, i, plus(get(line, i), times(get(line, half + i), twiddle(twiddles, i, -1))))
 
 
 @inlined
 def _pairs(line: Image, size: int) -> None:
     for i in range(0, size, 2):
-        a, b = _get(line, i), _get(line, i + 1)
-        _put(line, i, _plus(a, b))
-        _put(line, i + 1, _minus(a, b))
+        a, b = get(line, i), get(line, i + 1)
+        put(line, i, plus(a, b))
+        put(line, i + 1, minus(a, b))
 
 
 @inlined
 def _four_point(a: Any, b: Any, c: Any, d: Any) -> Any:
-    even, odd, u, v = _plus(a, c), _plus(b, d), _minus(a, c), _minus(b, d)
-    return _plus(even, odd), (u[0] + v[1], u[1] - v[0]), _minus(even, odd), (u[0] - v[1], u[1] + v[0])
-
-
-@compiled
-def _aligned(count: int) -> Image:
-    """Lanes that straddle two cache lines load at half the speed."""
-    memory = np.empty(count + 16, dtype=np.float32)
-    return memory[(64 - np.intp(memory.ctypes.data) % 64) // 4 :]
-
-
-@inlined
-def _get(line: Image, sample: int) -> Any:
-    return load(line, 2 * sample), load(line, 2 * sample + 1)
-
-
-@inlined
-def _put(line: Image, sample: int, value: Any) -> None:
-    store(line, 2 * sample, value[0])
-    store(line, 2 * sample + 1, value[1])
-
-
-@inlined
-def _twiddle(twiddles: Image, number: int, sign: int) -> Any:
-    return spread(twiddles[number, 0]), spread(twiddles[number, 1] * np.float32(sign))
-
-
-@inlined
-def _plus(a: Any, b: Any) -> Any:
-    return a[0] + b[0], a[1] + b[1]
-
-
-@inlined
-def _minus(a: Any, b: Any) -> Any:
-    return a[0] - b[0], a[1] - b[1]
-
-
-@inlined
-def _times(a: Any, b: Any) -> Any:
-    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+    even, odd, u, v = plus(a, c), plus(b, d), minus(a, c), minus(b, d)
+    return plus(even, odd), (u[0] + v[1], u[1] - v[0]), minus(even, odd), (u[0] - v[1], u[1] + v[0])

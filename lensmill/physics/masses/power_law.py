@@ -9,18 +9,22 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from lensmill.arrays import Image, Positions, compiled
+from lensmill.arrays import Image, Positions, compiled, inlined
 from lensmill.distributions import Drawn, DrawnSize, within
 from lensmill.physics.checks import ANY, AXIS_RATIO, POSITIVE, require_within
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.ellipticity import Elliptical
-from lensmill.physics.grid import SQUARED_RADII, Ellipse, Grid, look_up
+from lensmill.physics.grid import Ellipse, Grid
+from lensmill.physics.kernels.lines import times
+from lensmill.physics.kernels.powers import exp2, log2
+from lensmill.physics.kernels.simd import LANES, load, spread, store
 from lensmill.physics.masses import Deflector, LenstronomyModels, Mass, MassSettings
 from lensmill.physics.nfw import Floats
 from lensmill.records.slots import Truth
 from lensmill.settings import Settings, as_written
 
-_LOG_RADII = np.log(SQUARED_RADII) / 2
+_NEAREST = np.float32(2.0**-16)
+"""In subpixels²: nearer the centre, the deflection falls to 0."""
 _SINGLE, _DOUBLE = 2e-6, 1e-11
 """The smallest term of the series that counts, on the grid and at a point."""
 
@@ -65,9 +69,9 @@ class PowerLaw(Mass):
         return lambda positions: ellipse(positions) + self._of_multipoles(positions)
 
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> None:
-        shape, radial = self.shape(planes), np.exp(np.float32(1 - self.slope) * _LOG_RADII)
+        shape, power = self.shape(planes), (1 - self.slope) / 2
         series = np.array(self._series(self.theta_e / grid.subpixel, _SINGLE), np.float32)
-        _deflect(alpha, grid.place(shape.centre), shape.direction, float(self.axis_ratio), series, radial)
+        _deflect(alpha, grid.place(shape.centre), shape.direction, float(self.axis_ratio), series, power)
         if self.m3 or self.m4:
             grid.add_to(alpha, self._of_multipoles(grid.positions().ravel()))
 
@@ -190,32 +194,48 @@ def _multipole_deflection(
 
 @compiled
 def _deflect(
-    alpha: Image, centre: complex, direction: complex, ratio: float, terms: Image, radial: Image
+    alpha: Image, centre: complex, direction: complex, ratio: float, terms: Image, power: float
 ) -> None:
     """α = R^-t z Σ aₙ (z/R)^2n for z = qx + iy along the axes, row by row so that the loops vectorise."""
-    side, q = alpha.shape[1], np.float32(ratio)
+    side, q, half_t = alpha.shape[1], np.float32(ratio), np.float32(power)
     cos, sin, left = np.float32(direction.real), np.float32(direction.imag), np.float32(centre.real)
-    u, v, squared = np.empty(side, np.float32), np.empty(side, np.float32), np.empty(side, np.float32)
-    turn_x, turn_y = np.empty(side, np.float32), np.empty(side, np.float32)
-    sum_x, sum_y = np.empty(side, np.float32), np.empty(side, np.float32)
+    width = -(-side // (2 * LANES)) * 2 * LANES
+    u, v, radial = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
+    real, imaginary = np.empty(width, np.float32), np.empty(width, np.float32)
     for row in range(side):
         y = np.float32(row - centre.imag)
-        for n in range(side):
+        for n in range(width):
             x = np.float32(np.int32(n)) - left
             u[n], v[n] = q * (x * cos + y * sin), y * cos - x * sin
-        for n in range(side):
-            squared[n] = u[n] * u[n] + v[n] * v[n] + np.float32(1e-20)
-            turn_x[n] = (u[n] * u[n] - v[n] * v[n]) / squared[n]
-            turn_y[n] = np.float32(2) * u[n] * v[n] / squared[n]
-        sum_x[:], sum_y[:] = terms[0], 0
-        for term in terms[1:]:
+        for n in range(width):
+            radial[n] = squared = u[n] * u[n] + v[n] * v[n] + np.float32(1e-20)
+            inverse = np.float32(1) / squared
+            real[n], imaginary[n] = (u[n] * u[n] - v[n] * v[n]) * inverse, (u[n] + u[n]) * v[n] * inverse
+        for n in range(width):
+            radial[n] = half_t * log2(max(radial[n], _NEAREST))
+        for n in range(width):
+            radial[n] = exp2(radial[n])
+        for block in range(0, width // LANES, 2):  # Two at a time, since each step waits for the one before.
+            turn, other_turn = _at(real, imaginary, block), _at(real, imaginary, block + 1)
+            total = other = spread(terms[0]), spread(0.0)
+            for number in range(1, len(terms)):
+                total, other = _step(total, turn, terms[number]), _step(other, other_turn, terms[number])
+            for place, series in ((block, total), (block + 1, other)):
+                along, across = times(series, _at(u, v, place))
+                store(real, place, load(radial, place) * (along * spread(cos) - across * spread(sin)))
+                store(imaginary, place, load(radial, place) * (along * spread(sin) + across * spread(cos)))
+        for plane, component in ((alpha[0, row], real), (alpha[1, row], imaginary)):
             for n in range(side):
-                a, b = sum_x[n], sum_y[n]
-                sum_x[n], sum_y[n] = a * turn_x[n] - b * turn_y[n] + term, a * turn_y[n] + b * turn_x[n]
-        for n in range(side):
-            squared[n] = look_up(radial, squared[n])
-        alpha_x, alpha_y = alpha[0, row], alpha[1, row]
-        for n in range(side):
-            along, across = u[n] * sum_x[n] - v[n] * sum_y[n], u[n] * sum_y[n] + v[n] * sum_x[n]
-            alpha_x[n] += squared[n] * (along * cos - across * sin)
-            alpha_y[n] += squared[n] * (along * sin + across * cos)
+                plane[n] += component[n]
+
+
+@inlined
+def _at(real: Image, imaginary: Image, block: int) -> Any:
+    return load(real, block), load(imaginary, block)
+
+
+@inlined
+def _step(total: Any, turn: Any, term: np.float32) -> Any:
+    """One of Horner's."""
+    real, imaginary = times(total, turn)
+    return real + spread(term), imaginary
