@@ -9,7 +9,8 @@ from astropy.io import fits
 
 from lensmill import storage
 from lensmill.array_files.fits_files import ImageFiles
-from lensmill.array_files.stacks import open_arrays
+from lensmill.array_files.plain_fits import plain_image
+from lensmill.array_files.stacks import open_arrays, open_stack
 from lensmill.errors import InputError, JobError
 
 IMAGES = np.random.default_rng(0).random((2, 16, 16))
@@ -79,3 +80,50 @@ def test_a_passing_failure_is_not_damage_and_is_not_remembered(monkeypatch):
     with pytest.raises(JobError, match="tries again"):
         files.read("a.fits", 2)
     np.testing.assert_array_equal(files.read("a.fits", 2), IMAGES[1])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "i8", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(5, 7), (3, 9, 6)])
+def test_a_plain_file_is_read_as_astropy_reads_it(tmp_path, dtype, shape):
+    values = np.random.default_rng(0).uniform(0, 200, shape).astype(dtype)
+    cards = {
+        "SUBID": (-12, "a / b = 'c'"),
+        "CD1_1": -1.5e-5,
+        "Z-LENS": 2.0,
+        "CUNIT1": " deg",
+        "A": "",
+        "B": False,
+    }
+    hdu = fits.PrimaryHDU(values)
+    hdu.header.update(cards | {f"N{number}": number / 3 for number in range(40)})
+    hdu.header.add_history("ZLENS   = 3")
+    hdu.writeto(path := tmp_path / "map.fits")
+    with open(path, "rb") as file:
+        header = plain_image(file).header
+    expected = {key: value for key, value in fits.getheader(path).items() if key != "HISTORY"}
+    assert repr(header) == repr(expected)
+    with open_stack(str(path), None) as stack:
+        assert np.array_equal(
+            stack.images(range(stack.count)[-2:]), values.reshape(-1, *shape[-2:])[-2:].astype("f4")
+        )
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        "BZERO   = 10",
+        "BLANK   = 0",
+        "A       = 1D3",
+        "A       = 'it''s'",
+        "NAXIS1  = 3",
+        "HIERARCH A B = 1",
+        "A = 1",
+    ],
+)
+def test_anything_else_is_left_to_astropy(tmp_path, card):
+    fits.writeto(path := tmp_path / "map.fits", np.ones((4, 6), "i2"))
+    content = path.read_bytes()
+    assert plain_image(io.BytesIO(content))
+    end = content.index(b"END ")
+    changed = content[:end] + card.ljust(80).encode() + content[end : 2880 - 80] + content[2880:]
+    assert not any(plain_image(io.BytesIO(each)) for each in (changed, content[:-1], content + bytes(2880)))

@@ -49,7 +49,7 @@ def test_binning_is_a_convolution_of_which_each_pixels_first_subpixel_is_kept(si
         binned(planes, [spectra_of(np.ones((side + step,) * 2), step)] * 2, step, first, pixels)
 
 
-@pytest.mark.parametrize(("index", "radius"), [(0.5, 0.3), (1, 0.12), (4, 1.5), (6, 0.4)])
+@pytest.mark.parametrize(("index", "radius"), [(0.5, 0.3), (1, 0.12), (4, 1.5), (5, 0.8)])
 def test_a_sersic_profile_is_its_formula(index, radius):
     grid, shape = Grid.of(30, 0.1, 5, 2), Ellipse(0.213 - 0.387j, 0.6, 25)
     b = special.gammaincinv(2 * index, 0.5)

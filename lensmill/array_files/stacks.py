@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from lensmill import storage
 from lensmill.array_files.fits_files import FITS_MAGIC, Cards, FitsFile
+from lensmill.array_files.plain_fits import PlainImage, plain_image
 from lensmill.damage import as_damage, damage, not_a
 from lensmill.errors import InputError, LensmillError
 from lensmill.limits import MAX_ARRAY_BYTES, MAX_COUNT, MAX_HEADER_BYTES, MAX_PARENTS, MAX_PIXELS
@@ -109,6 +110,12 @@ def open_arrays(path: str) -> Iterator[dict[str, Stack]]:
 @contextlib.contextmanager
 def open_stack(path: str, key: str | None) -> Iterator[Stack]:
     """Opens a file's stack of maps. `key` chooses among its arrays; without it, square ones go first."""
+    with storage.open_file(path) as file, blamed(path):
+        if key is None and (image := plain_image(file)):
+            yield _checked(
+                Stack(image.shape, np.dtype(float), partial(_plain_rows, file, image), image.header, "fits")
+            )
+            return
     with open_arrays(path) as stacks:
         if key is None and any(re.fullmatch(r"PartType\d+/Coordinates", name) for name in stacks):
             raise InputError(
@@ -171,6 +178,15 @@ def _open_fits(file: IO[bytes]) -> dict[str, Stack]:
             aliases = (name, str(number))
             stacks[name] = Stack(hdu.shape, np.dtype(float), hdu.section.__getitem__, header, "fits", aliases)
     return stacks
+
+
+def _plain_rows(file: IO[bytes], image: PlainImage, rows: slice) -> NDArray[Any]:
+    first, stop, _ = rows.indices(image.shape[0])
+    row_bytes = math.prod(image.shape[1:]) * image.dtype.itemsize
+    file.seek(image.start + first * row_bytes)
+    return np.frombuffer(file.read((stop - first) * row_bytes), image.dtype).reshape(
+        stop - first, *image.shape[1:]
+    )
 
 
 def _open_npy(file: IO[bytes], size: int | None) -> Stack:

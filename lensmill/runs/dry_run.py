@@ -25,7 +25,7 @@ from lensmill.simulator import Simulator, simulator_with
 SAMPLED_PARENTS = 32
 _SAMPLED_LENSES = 500
 _SAMPLING_SECONDS = 10
-_TIMED_PARENTS = 8
+_TIMED_PARENTS, _TIMED_SECONDS, _TIMED_BYTES = 8, 0.3, 32 * MEBIBYTE
 _FEW, _MANY = 2, 64
 _CHECKED_MAP_BYTES = 256 * MEBIBYTE
 
@@ -147,8 +147,13 @@ def estimate(recipe: Recipe, sets: Sequence[ParentSet]) -> Estimate:
 
 
 def _pool_cost(parents: ParentSet) -> tuple[float, float]:
-    start = time.process_time()
-    sample = parents.producer.sample(_TIMED_PARENTS)
-    scale = size_of(parents) / len(sample)
-    size = sum(len(each.to_bytes()) for each in sample if not isinstance(each, Rejection))
-    return size * scale, (time.process_time() - start) * scale
+    """The sample grows until what it costs to open the inputs no longer counts."""
+    total, wanted = size_of(parents), _TIMED_PARENTS
+    while True:
+        start = time.process_time()
+        sample = parents.producer.sample(wanted)
+        size = sum(len(each.to_bytes()) for each in sample if not isinstance(each, Rejection))
+        seconds = time.process_time() - start
+        if seconds > _TIMED_SECONDS or size > _TIMED_BYTES or wanted >= total:
+            return size * total / len(sample), seconds * total / len(sample)
+        wanted *= 4

@@ -298,4 +298,4 @@ def _framed(image: Image, side: int) -> Image:
 
 
 def _bands_last(planes: Image) -> Image:
-    return read_only(np.stack(planes, axis=-1) if len(planes) > 1 else planes.transpose(1, 2, 0).copy())
+    return read_only(np.stack(list(planes), axis=-1))

@@ -1,6 +1,6 @@
 """Convolving subpixels with a PSF and summing them into pixels, in one step, by FFT.
 
-A pixel is a sum, over each place of a subpixel within a pixel, of a convolution on the grid of pixels. Two such
+A pixel is a sum, over each place of a subpixel within a pixel, of a convolution on the grid of pixels. Two
 planes are transformed as one, as its real and imaginary parts: Re[(p + iq) * (k - il)] = p * k + q * l.
 Eight rows or columns are transformed at once, as a line.
 """
@@ -15,7 +15,7 @@ from lensmill.arrays import Image, compiled, inlined
 from lensmill.physics.kernels.lines import aligned, get, minus, plus, put, times, twiddle
 from lensmill.physics.kernels.simd import LANES, load, spread, store, transpose
 
-_SIN_THIRD = np.float32(np.sin(2 * np.pi / 3))
+_SIN_THIRD = 0.75**0.5
 _COS_FIFTHS, _SIN_FIFTHS = (
     tuple(each(np.array([0.4, 0.8]) * np.pi).astype("f4")) for each in (np.cos, np.sin)
 )

@@ -48,7 +48,7 @@ def exp2(value: np.float32) -> np.float32:
 
 @inlined
 def direction(turn: np.uint32) -> tuple[np.float32, np.float32]:
-    """The cosine and sine of so many 2³²nds of a turn, within 4e-7. They come from those of half the angle."""
+    """The cosine and sine of so many 2³²nds of a turn, within 4e-7. They follow from half the angle's."""
     x = np.float32(np.int32(turn)) * np.float32(np.pi * 2.0**-32)
     squared = x * x
     sine, cosine = x * _series(_SINE, squared), _series(_COSINE, squared)

@@ -1,0 +1,76 @@
+"""The plainest FITS files, read directly, since Astropy takes milliseconds to open each of many maps.
+
+Such a file is one unscaled image whose cards all have the commonest forms. Any other is left to Astropy.
+"""
+
+import io
+import math
+import re
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+_BLOCK, _CARD, _MOST_BLOCKS = 2880, 80, 4
+_START, _END = b"SIMPLE  =                    T", b"END".ljust(_CARD)
+_VALUED = re.compile(
+    rb"([A-Z0-9_-]+) *(?<=^.{8})= +(?:'([ -&(-~]*)'|([TF])|([+-]?\d+)|([+-]?(?:\d+\.?\d*|\.\d+)(?:E[+-]?\d+)?))"
+    rb" *(?:/[ -~]*)?"
+)
+_COMMENT = re.compile(rb"(COMMENT |HISTORY | {8})[ -~]*")
+_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+_NOT_PLAIN = {"BSCALE", "BZERO", "BLANK", "GROUPS", "PCOUNT", "GCOUNT", "EXTNAME"}
+
+
+class PlainImage(NamedTuple):
+    """A header's values, and the array that lies from `start`."""
+
+    header: dict[str, Any]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    start: int
+
+
+def plain_image(file: IO[bytes]) -> PlainImage | None:
+    """What a file holds, if it is plain. The file is at its start, and is left anywhere."""
+    header = _header(file)
+    if not header or header.keys() & _NOT_PLAIN or header.get("NAXIS") not in (2, 3):
+        return None
+    keys = [f"NAXIS{axis + 1}" for axis in range(int(header["NAXIS"]))]
+    first = ["BITPIX", "NAXIS", *keys]
+    if list(header)[1 : len(first) + 1] != first or any(type(header[key]) is not int for key in first):
+        return None
+    shape, start = tuple(header[key] for key in reversed(keys)), file.tell()
+    if header["BITPIX"] not in _TYPES or min(shape) < 1:
+        return None
+    dtype = np.dtype(_TYPES[header["BITPIX"]])
+    blocks = -(-math.prod(shape) * dtype.itemsize // _BLOCK)
+    return (
+        PlainImage(header, shape, dtype, start)
+        if file.seek(0, io.SEEK_END) == start + blocks * _BLOCK
+        else None
+    )
+
+
+def _header(file: IO[bytes]) -> dict[str, Any] | None:
+    values: dict[str, Any] = {}
+    for number in range(_MOST_BLOCKS):
+        if len(block := file.read(_BLOCK)) < _BLOCK or not (number or block.startswith(_START)):
+            return None
+        for start in range(0, _BLOCK, _CARD):
+            if (card := block[start : start + _CARD]) == _END:
+                return None if block[start + _CARD :].strip(b" ") else values
+            if _COMMENT.fullmatch(card):
+                continue
+            if not (found := _VALUED.fullmatch(card)) or (key := found[1].decode()) in values:
+                return None
+            _, text, flag, whole, real = found.groups()
+            values[key] = (
+                flag == b"T"
+                if flag
+                else int(whole)
+                if whole
+                else float(real)
+                if real
+                else text.decode().rstrip()
+            )
+    return None
