@@ -6,15 +6,16 @@ Such a file is one unscaled image whose cards all have the commonest forms. Any 
 import io
 import math
 import re
+from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 _BLOCK, _CARD, _MOST_BLOCKS = 2880, 80, 4
 _START, _END = b"SIMPLE  =                    T", b"END".ljust(_CARD)
+_REAL = rb"[+-]?(?:\d+\.?\d*|\.\d+)(?:E[+-]?\d+)?"
 _VALUED = re.compile(
-    rb"([A-Z0-9_-]+) *(?<=^.{8})= +(?:'([ -&(-~]*)'|([TF])|([+-]?\d+)|([+-]?(?:\d+\.?\d*|\.\d+)(?:E[+-]?\d+)?))"
-    rb" *(?:/[ -~]*)?"
+    rb"([A-Z0-9_-]+) *(?<=^.{8})= +(?:'([ -&(-~]*)'|([TF])|([+-]?\d+)|(%b)) *(?:/[ -~]*)?" % _REAL
 )
 _COMMENT = re.compile(rb"(COMMENT |HISTORY | {8})[ -~]*")
 _TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -59,18 +60,19 @@ def _header(file: IO[bytes]) -> dict[str, Any] | None:
         for start in range(0, _BLOCK, _CARD):
             if (card := block[start : start + _CARD]) == _END:
                 return None if block[start + _CARD :].strip(b" ") else values
-            if _COMMENT.fullmatch(card):
-                continue
-            if not (found := _VALUED.fullmatch(card)) or (key := found[1].decode()) in values:
+            if (pair := _parsed(card)) is None or (pair and pair[0] in values):
                 return None
-            _, text, flag, whole, real = found.groups()
-            values[key] = (
-                flag == b"T"
-                if flag
-                else int(whole)
-                if whole
-                else float(real)
-                if real
-                else text.decode().rstrip()
-            )
+            if pair:
+                values[pair[0]] = pair[1]
     return None
+
+
+@lru_cache(maxsize=4096)
+def _parsed(card: bytes) -> tuple[Any, ...] | None:
+    """A card's keyword and value; nothing for a comment; None unless it is plain. Most recur in each file."""
+    if not (found := _VALUED.fullmatch(card)) or _COMMENT.fullmatch(card):
+        return () if _COMMENT.fullmatch(card) else None
+    key, text, flag, whole, real = found.groups()
+    if text is not None:
+        return key.decode(), text.decode().rstrip()
+    return key.decode(), flag == b"T" if flag else int(whole) if whole else float(real)

@@ -27,7 +27,7 @@ _SAMPLED_LENSES = 500
 _SAMPLING_SECONDS = 10
 _TIMED_PARENTS, _TIMED_SECONDS, _TIMED_BYTES = 8, 0.3, 32 * MEBIBYTE
 _FEW, _MANY = 2, 64
-_CHECKED_MAP_BYTES = 256 * MEBIBYTE
+_CHECKED_MAP_BYTES, _CHECKED_FILES = 256 * MEBIBYTE, 2000
 
 
 def try_recipe(recipe: Recipe, sets: Sequence[ParentSet]) -> None:
@@ -106,7 +106,8 @@ def _check_small_map_set(parents: ParentSet) -> None:
     producer = parents.producer
     if not isinstance(producer, MapProducer):
         return
-    if sum(4 * file.maps * file.pixels**2 for file in producer.files) <= _CHECKED_MAP_BYTES:
+    size = sum(4 * file.maps * file.pixels**2 for file in producer.files)
+    if size <= _CHECKED_MAP_BYTES and len(producer.files) <= _CHECKED_FILES:
         halos = {kappa.kappa_id for kappa in producer.make(range(producer.count()))}
         require_parents(parents.name, len(halos), len(parents.shares), producer.excluded())
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class MapProducer(NumberedProducer):
 
     def inputs(self) -> Mapping[str, str]:
         listed = [entry for entry in [storage.stat(self._halo_list)] if entry]
-        return {self.settings.path: fingerprint([*self._entries(), *listed])}
+        return {self.settings.path: fingerprint([*self._entries, *listed])}
 
     def paths(self) -> Sequence[str]:
         return [file.path for file in self.files]
@@ -106,6 +106,11 @@ class MapProducer(NumberedProducer):
                 except InputError as error:
                     raise InputError(f"{file.path}: map {row}: {error}") from None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers need what the headers say, and not the listing."""
+        return {name: value for name, value in vars(self).items() if name != "_entries"}
+
+    @cached_property
     def _entries(self) -> list[storage.Entry]:
         if entries := storage.find(self.settings.path, STACK_FILE):
             return [entry for entry in entries if not entry.path.endswith("_kappa.txt")]
@@ -114,13 +119,13 @@ class MapProducer(NumberedProducer):
     @cached_property
     def _halo_list(self) -> str:
         name = "test_kappa.txt" if self.settings.test_set else "train_kappa.txt"
-        return storage.join(storage.parent_of(self._entries()[0].path), name)
+        return storage.join(storage.parent_of(self._entries[0].path), name)
 
     @cached_property
     def _index(self) -> tuple[list[MapFile], int]:
         """The files in use, and how many maps the list of halos leaves out."""
         describe = partial(_describe, key=self.settings.key, kappa_fov=self.settings.kappa_fov)
-        files = list(storage.concurrently(describe, self._entries(), near=self.settings.path))
+        files = list(storage.concurrently(describe, self._entries, near=self.settings.path))
         if not self.settings.test_set and not storage.exists(self._halo_list):
             return files, 0
         halos = _read_halos(self._halo_list)
