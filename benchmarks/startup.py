@@ -17,7 +17,11 @@ def run(folder: Path, rounds: int) -> None:
         )
     with patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / "kernels")):
         first, *later = (_first_shard(folder / f"demo_{n}") for n in range(rounds + 1))
-    report("the demo's first shard", later, " s", most=10)
+    beam = [measure(sys.executable, "-c", "import apache_beam, os; os._exit(0)").wall for _ in later]
+    report("the demo's first shard", later, " s")
+    report(
+        "  against importing Beam", [ours / its for ours, its in zip(later, beam, strict=True)], "×", most=4
+    )
     report("  the first time, when the kernels are compiled", first, " s")
 
 

@@ -95,9 +95,11 @@ def test_a_local_run_listens_only_where_its_own_user_can_reach(job, tmp_path, mo
     assert shards(tmp_path / "out") == job[1] and not folder.exists()
 
 
-def test_a_killed_worker_ends_the_run(job, tmp_path, lensmill):
+@pytest.mark.parametrize("which", [0, 1], ids=["first", "forked"])
+def test_a_killed_worker_ends_the_run(job, tmp_path, lensmill, which):
     process, workers = under_way(job[0], tmp_path)
-    workers[0].kill()
+    assert workers[1].ppid() == workers[0].pid
+    workers[which].kill()
     process.wait(30)
     assert "was killed by SIGKILL" in finish(process, status=1)
     assert_gone(workers)

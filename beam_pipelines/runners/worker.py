@@ -1,7 +1,8 @@
-"""A worker process. It serves the runner that its input names, and ends at once if that input does.
+"""Worker processes. The first loads the libraries and forks the others, so that they are loaded only once.
 
-So no worker outlives its driver, however that ends. Errors go back as lines of JSON on the file
-descriptor given as the argument, because a runner reports them late, as text, or not at all.
+Each worker has a pair of file descriptors among the arguments. It serves the runner that the first names, and
+ends at once if that input does, so no worker outlives its driver. Errors go back on the second as lines of
+JSON, because a runner reports them late, as text, or not at all.
 """
 
 import gc
@@ -9,13 +10,15 @@ import json
 import logging
 import os
 import queue
+import select
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from functools import partial
 from importlib import import_module
-from typing import TextIO
+from itertools import chain
+from typing import NoReturn, TextIO
 
 from lensmill.errors import LensmillError
 
@@ -29,7 +32,7 @@ class _Reporter(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if (error := sys.exception()) and str(record.msg).startswith("Error processing instruction"):
-            print(json.dumps(_describe(error)), file=self._reports, flush=True)
+            self._reports.write(json.dumps(_describe(error)) + "\n")
 
 
 def _describe(error: BaseException) -> dict[str, str]:
@@ -56,38 +59,71 @@ def collect_garbage_seldom() -> None:
     gc.set_threshold(200_000, 10, 10)
 
 
-def _warm_up(is_needed: Callable[[], bool]) -> None:
-    """Loads what rendering uses, for as long as the driver is still planning."""
-    import numpy as np
+def _warm_up(renders: bool, assignments: int) -> None:
+    """Loads Beam; and what rendering uses, for as long as the driver is still planning."""
+    import_module("beam_pipelines.runners.beam_internals")
+    if renders:
+        import numpy as np
 
-    from lensmill.physics.einstein_radius import einstein_radius
+        from lensmill.physics.einstein_radius import einstein_radius
 
-    for load in (lambda: einstein_radius(np.ones((2, 2), np.float32), 1), lambda: import_module("galsim")):
-        if not is_needed():
-            load()
+        loads = [partial(einstein_radius, np.ones((2, 2), np.float32), 1)]
+        for load in (*loads, *(partial(import_module, name) for name in ("galsim", "astropy.cosmology"))):
+            if not select.select([assignments], [], [], 0)[0]:
+                load()
 
 
-def _listen(assignments: queue.Queue[dict[str, str]]) -> None:
-    for line in sys.stdin:
+def _listen(lines: TextIO, assignments: queue.Queue[dict[str, str]]) -> None:
+    for line in lines:
         assignments.put(json.loads(line))
     os._exit(0)
 
 
-def main() -> None:
-    """Loads the libraries while the driver plans, then serves."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    collect_garbage_seldom()
+def _report_end(child: int, reports: TextIO) -> None:
+    """The driver is not the child's parent, so it cannot ask how that ended."""
+    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        reports.write(json.dumps({"ended": child, "status": status}) + "\n")
+
+
+def _work(pipes: list[int], children: list[int]) -> NoReturn:
+    lines, reports = os.fdopen(pipes[0]), os.fdopen(pipes[1], "w", buffering=1)
     assignments: queue.Queue[dict[str, str]] = queue.Queue()
-    threading.Thread(target=_listen, args=[assignments], daemon=True).start()
-    logging.getLogger().addHandler(_Reporter(os.fdopen(int(sys.argv[1]), "w")))
+    threading.Thread(target=_listen, args=[lines, assignments], daemon=True).start()
+    reports.write(json.dumps({"pid": os.getpid()}) + "\n")
+    for child in children:
+        threading.Thread(target=_report_end, args=[child, reports], daemon=True).start()
+    logging.getLogger().addHandler(_Reporter(reports))
+
+    import numpy as np
 
     from beam_pipelines.runners.beam_internals import serve
 
-    if sys.argv[2:] == ["--renders"]:
-        _warm_up(lambda: not assignments.empty())
+    np.random.seed()  # noqa: NPY002 (a user's code may draw from it, and a fork would repeat its draws)
     ignore_lost_connections()
     serve(assignments.get())
     os._exit(0)
+
+
+def main() -> None:
+    """Loads the libraries while the driver plans, then forks and serves."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    collect_garbage_seldom()
+    own, *others = pipes = [list(map(int, each.split(","))) for each in sys.argv[1:] if each != "--renders"]
+    for descriptor in chain(*pipes):
+        os.set_inheritable(descriptor, False)
+    if sys.platform == "linux":  # Elsewhere, the system's own libraries may not survive a fork.
+        _warm_up("--renders" in sys.argv, own[0])
+        gc.freeze()  # A collection would touch, and so copy, every shared page.
+    children = []
+    while others and (child := os.fork()):
+        children.append(child)
+        for descriptor in others.pop():
+            os.close(descriptor)
+    if others:
+        for descriptor in chain(own, *others[:-1]):
+            os.close(descriptor)
+        _work(others[-1], [])
+    _work(own, children)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,14 @@ import subprocess
 import sys
 import threading
 import time
+from itertools import chain
 from typing import Any, TextIO
 
 from lensmill import errors
 from lensmill.errors import JobError, LensmillError
 
 _ENVIRONMENT = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1", "no_grpc_proxy": "localhost"}
+_ENDING_SECONDS = 5
 
 
 class Workers:
@@ -24,12 +26,17 @@ class Workers:
         self.count = count
         self._flags = ["--renders"] if renders else []
         self._lock = threading.Lock()
-        self._processes: list[subprocess.Popen[str]] = []
+        self._processes: list[subprocess.Popen[bytes]] = []
         self._errors: list[LensmillError] = []
         self._is_closed = False
         self._assigned = 0
         self._deaths: dict[int, tuple[float, int]] = {}
-        self._idle = [self._start() for _ in range(count)]
+        self._statuses: dict[int, int] = {}
+        """Of the workers that were forked and have died, by their process ids."""
+        self._living: set[int] = set()
+        self._inputs: list[TextIO] = []
+        self._listeners: list[threading.Thread] = []
+        self._idle = self._start(count)
 
     def assign(self, worker_id: str, control_address: str, options: dict[str, Any]) -> None:
         """Connects a waiting worker, or a new one, to a runner."""
@@ -41,8 +48,7 @@ class Workers:
         with self._lock, contextlib.suppress(BrokenPipeError):  # `trouble` reports a worker that is gone.
             if not self._is_closed:
                 self._assigned += 1
-                process = self._idle.pop() if self._idle else self._start()
-                print(json.dumps(assignment), file=process.stdin, flush=True)
+                print(json.dumps(assignment), file=(self._idle or self._start(1)).pop(0), flush=True)
 
     def trouble(self, patience: float) -> LensmillError | None:
         """Why the job cannot go on, if it cannot.
@@ -52,44 +58,67 @@ class Workers:
         """
         if fatal := [each for each in self._errors if not patience or not isinstance(each, JobError)]:
             return fatal[0]
-        for process in list(self._processes):
-            if status := process.poll():
-                noticed, assigned = self._deaths.setdefault(process.pid, (time.monotonic(), self._assigned))
+        for pid, status in (
+            self._statuses | {each.pid: each.poll() for each in list(self._processes)}
+        ).items():
+            if status:
+                noticed, assigned = self._deaths.setdefault(pid, (time.monotonic(), self._assigned))
                 if not patience or (assigned == self._assigned and time.monotonic() - noticed > patience):
-                    return _death_of(process.pid, status)
+                    return _death_of(pid, status)
         return None
 
     def close(self) -> None:
         """Ends every worker, and waits until they are gone."""
         with self._lock:
             self._is_closed = True
+        for pid in list(self._living):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         for process in self._processes:
             process.kill()
-        for process in self._processes:
             process.wait()
+        for each in self._inputs:
             with contextlib.suppress(BrokenPipeError):
-                assert process.stdin
-                process.stdin.close()
+                each.close()
+        for listener in self._listeners:
+            listener.join(_ENDING_SECONDS)
 
-    def _start(self) -> subprocess.Popen[str]:
-        reading, writing = os.pipe()
+    def _start(self, count: int) -> list[TextIO]:
+        """Starts one process that becomes `count` workers, and gives the input of each."""
+        pipes = [(os.pipe(), os.pipe()) for _ in range(count)]
+        theirs = [(down[0], up[1]) for down, up in pipes]
         # With -P and the driver's own path, a `transforms.py` in the working folder cannot hide ours.
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "beam_pipelines.runners.worker", str(writing), *self._flags],
-            stdin=subprocess.PIPE,
-            pass_fds=[writing],
-            env={**_ENVIRONMENT, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            text=True,
+        command = [sys.executable, "-P", "-m", "beam_pipelines.runners.worker", *self._flags]
+        self._processes.append(
+            subprocess.Popen(
+                [*command, *(f"{reading},{writing}" for reading, writing in theirs)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=list(chain(*theirs)),
+                env={**_ENVIRONMENT, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            )
         )
-        os.close(writing)
-        self._processes.append(process)
-        threading.Thread(target=self._listen, args=[os.fdopen(reading)], daemon=True).start()
-        return process
+        for descriptor in chain(*theirs):
+            os.close(descriptor)
+        for _, up in pipes:
+            self._listeners.append(
+                threading.Thread(target=self._listen, args=[os.fdopen(up[0])], daemon=True)
+            )
+            self._listeners[-1].start()
+        self._inputs += [os.fdopen(down[1], "w") for down, _ in pipes]
+        return self._inputs[-count:]
 
     def _listen(self, reports: TextIO) -> None:
+        """Until the worker ends."""
+        pid = 0
         with reports:
             for report in (json.loads(line) for line in reports if line.endswith("\n")):
-                self._errors.append(getattr(errors, report["error"])(report["message"]))
+                if "pid" in report:
+                    self._living.add(pid := report["pid"])
+                elif "ended" in report:
+                    self._statuses[report["ended"]] = report["status"]
+                else:
+                    self._errors.append(getattr(errors, report["error"])(report["message"]))
+        self._living.discard(pid)
 
 
 def _death_of(pid: int, status: int) -> JobError:
