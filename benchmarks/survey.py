@@ -75,7 +75,12 @@ def _compare(name: str, folder: Path, rounds: int) -> None:
     require(np.median(residuals) < 1.2, f"the images differ by {np.median(residuals):.2f} times their noise")
     ours, theirs = np.transpose(times[1:])
     report(f"{name}: {len(scenes)} × {survey['pixels']}² pixels", 1e3 * ours, " ms")
-    report(f"  against lenstronomy ({1e3 * np.median(theirs):.3g} ms)", theirs / ours, "×", least=5)
+    report(
+        f"  against lenstronomy ({1e3 * np.median(theirs):.3g} ms)",
+        theirs / ours,
+        "×",
+        least=12 if len(scenes) == 1 else 15,
+    )
 
 
 def _star(survey: dict) -> np.ndarray:

@@ -4,12 +4,13 @@ import apache_beam as beam
 import numpy as np
 import pytest
 
+from beam_pipelines.cli.progress import shard_meter
 from lensmill import read_dataset, storage
 from lensmill.datasets.finish import finish
 from lensmill.datasets.output import Output, Receipt
 from lensmill.datasets.output_folder import prepare_output
 from lensmill.datasets.plan import Plan
-from lensmill.datasets.shards import ShardId, ShardWriter
+from lensmill.datasets.shards import BundleWriter, ShardId, ShardWriter
 from lensmill.datasets.verify import verify
 from lensmill.errors import JobError
 from lensmill.storage.store import Disk
@@ -135,3 +136,14 @@ def test_a_slow_replacement_cannot_land_under_a_manifest(output, tmp_path, monke
     monkeypatch.setattr(Disk, "publish", slow)
     finish(output, [attempt(output, 2).commit()])
     assert maker_of(tmp_path) == 2 and uploads.count(output.shard_path("", 0, 1)) == 2
+
+
+def test_progress_moves_within_a_shard_and_counts_no_slot_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr("lensmill.datasets.progress.INTERVAL_SECONDS", 0)
+    prepare_output(output := Output.at(tmp_path, Plan({"": 5}, 3)))
+    meter, writer, seen = shard_meter("maps", output), BundleWriter(output), []
+    for number in range(5):
+        writer.add(kappa_map(number).with_slot(output.plan.slot("", number)))
+        seen.append(meter.read())
+    writer.close()
+    assert [*seen, meter.read()] == [1, 2, 3, 4, 5, 5] and not snapshot(tmp_path, "**/*partial")

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lensmill import storage
 from lensmill.datasets.output import Output
+from lensmill.datasets.progress import slots_under_way
 from lensmill.datasets.shuffle import scattered_count
 from lensmill.errors import LensmillError
 
@@ -61,7 +62,7 @@ class Meter:
 
 
 def shard_meter(label: str, output: Output, total: int | None = None) -> Meter:
-    """Counts the slots of finished shards."""
+    """Counts the slots of finished shards, and of those under way."""
     counts = list(output.plan.counts.values())
     total = total if None in counts else sum(filter(None, counts))
     slots: dict[str, int] = {}
@@ -75,7 +76,7 @@ def shard_meter(label: str, output: Output, total: int | None = None) -> Meter:
             slots.update(
                 (output.receipt_path(e.split, e.number), e.slots) for e in output.receipts(but=slots)
             )
-        return total if total and output.is_complete() else sum(slots.values())
+        return total if total and output.is_complete() else sum(slots.values()) + slots_under_way(output)
 
     return Meter(label, total, read)
 

@@ -67,8 +67,9 @@ def _warm_up(renders: bool, assignments: int) -> None:
 
         from lensmill.physics.einstein_radius import einstein_radius
 
-        loads = [partial(einstein_radius, np.ones((2, 2), np.float32), 1)]
-        for load in (*loads, *(partial(import_module, name) for name in ("galsim", "astropy.cosmology"))):
+        loads: list[partial[object]] = [partial(einstein_radius, np.ones((2, 2), np.float32), 1)]
+        loads += (partial(import_module, name) for name in ("galsim", "astropy.cosmology"))
+        for load in loads:
             if not select.select([assignments], [], [], 0)[0]:
                 load()
 

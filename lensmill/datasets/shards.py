@@ -13,6 +13,7 @@ from typing import NamedTuple, NoReturn
 from lensmill import storage
 from lensmill.datasets.manifest import Shard
 from lensmill.datasets.output import Output, Receipt
+from lensmill.datasets.progress import ShardProgress
 from lensmill.datasets.publishing import is_open, publish, withdraw
 from lensmill.datasets.truth import compact
 from lensmill.errors import OutputError
@@ -70,10 +71,12 @@ class ShardWriter:
         self._truth: list[Truth] = []
         self._slots = self._count = 0
         self._is_flushed = False
+        self._progress = ShardProgress(output)
 
     def add(self, element: Element | Features, slot: Slot | None = None) -> None:
         """Appends a record or the features of an Example, or counts a rejection; with what `slot` carries."""
         self._slots += 1
+        self._progress.show(self._slots)
         for reason, amount in slot.rejected if slot else ():
             self._rejected[reason] += amount
         if isinstance(element, Rejection):
@@ -105,6 +108,7 @@ class ShardWriter:
     def _sealed(self, gaps: int = 0) -> Receipt:
         """Ends the draft, and describes it."""
         self.flush()
+        self._progress.remove()
         name = storage.name_of(self._file.path)
         shard = Shard(name=name, count=self._count, bytes=self._file.size, crc32c=self._records.crc32c)
         return Receipt(
@@ -121,6 +125,7 @@ class ShardWriter:
 
     def discard(self) -> None:
         """Drops the draft. After `commit` this does nothing."""
+        self._progress.remove()
         self._file.discard()
 
 
@@ -155,6 +160,7 @@ class _SlotWriter(ShardWriter):
     def give_back(self) -> Iterator[tuple[Element, Slot]]:
         """The elements added so far, read back from the draft, which is then dropped."""
         self._records.finish()
+        self._progress.remove()
         with self._file:
             records = read_records(self._file.rewound(), self._file.path)
             for slot, reason in self._seen:
