@@ -16,6 +16,7 @@ NAMES = (
     "memory",
     "shuffle",
     "pool",
+    "maps",
     "faults",
     "converters",
     "survey",

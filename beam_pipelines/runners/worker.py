@@ -15,6 +15,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -67,7 +68,7 @@ def _warm_up(renders: bool, assignments: int) -> None:
 
         from lensmill.physics.einstein_radius import einstein_radius
 
-        loads: list[partial[object]] = [partial(einstein_radius, np.ones((2, 2), np.float32), 1)]
+        loads: list[Callable[[], object]] = [partial(einstein_radius, np.ones((2, 2), np.float32), 1)]
         loads += (partial(import_module, name) for name in ("galsim", "astropy.cosmology"))
         for load in loads:
             if not select.select([assignments], [], [], 0)[0]:
