@@ -11,6 +11,7 @@ from lensmill.array_files.pictures import decoded_rgb
 from lensmill.datasets.manifest import ArrayLayout
 from lensmill.errors import InputError
 from lensmill.load.fields import MIXED, TEXT, Field, fields_of
+from lensmill.load.templates import Templates
 from lensmill.records.example import Values, decode_example, is_image
 from lensmill.records.features import Side
 from lensmill.records.layout import FeatureLayout, Form, Holds, Layout, layout_of
@@ -50,10 +51,17 @@ class RecordDecoder:
     def decode(self, data: bytes) -> Example:
         """One record."""
         if self.is_regular:
-            return shaped(self.fields, decode_example(data))
+            if (example := self._templates.decode(data)) is None:
+                example = shaped(self.fields, decode_example(data))
+                self._templates.learn(data)
+            return example
         features = decode_features(data)
         form = Form.of(features, self.layout.kind, self.sound_kinds)
         return shaped(_fields_for(self, form.without_lengths(self._varying)), features)
+
+    @cached_property
+    def _templates(self) -> Templates:
+        return Templates(self.fields)
 
     @cached_property
     def _varying(self) -> dict[str, Holds | None]:
