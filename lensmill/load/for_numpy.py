@@ -1,7 +1,8 @@
 """Records as dictionaries of NumPy arrays."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from itertools import count, islice, repeat
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +13,7 @@ from lensmill.converters.rows import blocks, encoded_rows, row_file
 from lensmill.datasets.reader import DataFile
 from lensmill.load.decoder import Example, shaped
 from lensmill.load.options import LoaderOptions
+from lensmill.load.read_ahead import read_ahead
 from lensmill.load.simulated import Simulated
 from lensmill.load.stored import LABEL, FileSlice, OpenDataset, require_numpy
 from lensmill.records.example import Features
@@ -63,19 +65,41 @@ def examples(
     """One worker's part of a pass over some shares. The workers are dealt their records in turn."""
     if reading.shuffle and not reading.take and workers == 1:
         shares = [shares[number] for number in rng.permutation(len(shares))]
-    records = (record for share in shares for record in _records(stored, share))
-    stream = (_example(stored, *record) for record in islice(records, worker, reading.take, workers))
+    stream = _in_order(stored, shares, reading.take, worker, workers)
     return _shuffled(stream, reading.shuffle, rng) if reading.shuffle else stream
 
 
 def read_share(stored: OpenDataset, share: FileSlice) -> Iterator[Example]:
     """The examples of one share, in order."""
-    return (_example(stored, *record) for record in _records(stored, share))
+    return (_example(stored, *record) for record in _records(stored, share, _contents(stored, share.file)))
 
 
-def _records(stored: OpenDataset, share: FileSlice) -> Iterator[tuple[DataFile, int, Any, Example]]:
-    """Each record's file, number, content and truth. The content is bytes, or an `.npz` file's row."""
-    records = _rows(share.file.path, stored.fields) if stored.holds_arrays else share.file.records()
+def _in_order(
+    stored: OpenDataset, shares: Sequence[FileSlice], take: int | None, worker: int, workers: int
+) -> Iterator[Example]:
+    files = [share.file for share in shares]
+    contents: Generator[Iterator[Any], None, None] = (
+        read_ahead(files)
+        if not take and stored.is_worth_reading_ahead
+        else (_contents(stored, f) for f in files)
+    )
+    with closing(contents):
+        records = (
+            record for pair in zip(shares, contents, strict=True) for record in _records(stored, *pair)
+        )
+        for record in islice(records, worker, take, workers):
+            yield _example(stored, *record)
+
+
+def _contents(stored: OpenDataset, file: DataFile) -> Iterator[Any]:
+    """The bytes of each record, or each row of an `.npz` file."""
+    return _rows(file.path, stored.fields) if stored.holds_arrays else file.records()
+
+
+def _records(
+    stored: OpenDataset, share: FileSlice, records: Iterator[Any]
+) -> Iterator[tuple[DataFile, int, Any, Example]]:
+    """Each record's file, number, content and truth, given the contents of the share's whole file."""
     truth = stored.truth.rows(share.file) if stored.truth else repeat({})
     return islice(zip(repeat(share.file), count(), records, truth), share.start, None, share.step)
 

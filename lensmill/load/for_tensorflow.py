@@ -12,6 +12,7 @@ from lensmill.datasets.reader import DataFile, Dataset
 from lensmill.errors import InputError
 from lensmill.load.fields import TEXT, Field
 from lensmill.load.options import TensorLoaderOptions
+from lensmill.load.read_ahead import WAITING_BYTES
 from lensmill.load.simulated import Simulated
 from lensmill.load.stored import LABEL, FileSlice, OpenDataset
 from lensmill.load.uniform import uniform, uniform_examples, uniform_fields
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _LIST_TYPES = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
 _INTERLEAVE = 8
+_MOST_WAITING_RECORDS = 256
 
 
 def tf_dataset(path: "PathLike | Simulator", **options: Any) -> tf.data.Dataset:
@@ -75,7 +77,11 @@ def tensors(stored: OpenDataset, reading: TensorLoaderOptions) -> tf.data.Datase
     width = min(reading.interleave or (_INTERLEAVE if shuffles_files else 1), len(shares))
     in_python = stored.holds_arrays or any(field.is_irregular for field in stored.fields.values())
     read = _python_reader(stored, shares) if in_python else _record_reader(shares, stored.truth)
-    dataset = numbers.interleave(read, width, num_parallel_calls=width if width > 1 else None)
+    if width == 1 and not in_python and not reading.take and stored.is_worth_reading_ahead:
+        # One file at a time keeps the order. TensorFlow reads two blocks of each of the next two meanwhile.
+        dataset = numbers.interleave(read, 1, _block_length(stored), num_parallel_calls=1, deterministic=True)
+    else:
+        dataset = numbers.interleave(read, width, num_parallel_calls=width if width > 1 else None)
     if reading.take:
         dataset = dataset.take(reading.take)
     if reading.shuffle:
@@ -91,6 +97,12 @@ def tensors(stored: OpenDataset, reading: TensorLoaderOptions) -> tf.data.Datase
         return example if labels is None else {**example, LABEL: labels[number]}
 
     return dataset.map(parse, tf.data.AUTOTUNE)
+
+
+def _block_length(stored: OpenDataset) -> int:
+    """Half as many records as may wait of each file, judged by the size of the first."""
+    size = len(next(stored.files[0].records(), b"")) or 1
+    return max(min(WAITING_BYTES // size, _MOST_WAITING_RECORDS) // 2, 1)
 
 
 def _simulated_tensors(simulated: Simulated, reading: TensorLoaderOptions) -> tf.data.Dataset:
@@ -228,14 +240,14 @@ def _shaped(field: Field, stored: Mapping[str, tf.Tensor]) -> tf.Tensor:
         values = _decoded(values, np.dtype(field.dtype))
     elif field.dtype != TEXT:
         values = tf.cast(values, field.dtype)
-    if field.optional:
-        return values
+    if field.optional or (values.shape.is_fully_defined() and values.shape == field.static_shape):
+        return values  # Even an operation that changes nothing takes time for each record.
     sizes = {key: tf.reshape(stored[key], ()) for key in field.sides}
     shape = [
         side.length(sizes) if isinstance(side, Side) else -1 if side is None else side for side in field.shape
     ]
     values = tf.reshape(values, tf.stack([tf.cast(side, tf.int64) for side in shape]) if sizes else shape)
-    return tf.ensure_shape(values, field.static_shape)
+    return tf.ensure_shape(values, field.static_shape) if None in field.static_shape else values
 
 
 def _pixels(file: tf.Tensor, optional: bool) -> tf.Tensor:

@@ -120,6 +120,12 @@ class OpenDataset:
         """Whether the files are `.npz` files."""
         return self.files[0].path.endswith(".npz")
 
+    @property
+    def is_worth_reading_ahead(self) -> bool:
+        """Whether the files are compressed records on a disk, where inflating them takes most of the time."""
+        first = self.files[0]
+        return not self.holds_arrays and not storage.is_remote(first.path) and first.compression() != "NONE"
+
     def shares(self, reader: int, readers: int) -> list[FileSlice]:
         """One reader's part: whole files where that divides evenly, else every so many records of each."""
         counts = [file.count for file in self.files]
