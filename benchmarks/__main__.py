@@ -18,6 +18,7 @@ NAMES = (
     "pool",
     "maps",
     "faults",
+    "loaders",
     "converters",
     "survey",
     "sky",
