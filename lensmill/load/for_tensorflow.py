@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 _LIST_TYPES = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
 _INTERLEAVE = 8
 _MOST_WAITING_RECORDS = 256
-_READY_BATCHES, _READY_EXAMPLES = 2, 16
 
 
 def tf_dataset(path: "PathLike | Simulator", **options: Any) -> tf.data.Dataset:
@@ -46,17 +45,7 @@ def tf_dataset(path: "PathLike | Simulator", **options: Any) -> tf.data.Dataset:
         dataset = _simulated_tensors(Simulated(path, reading), reading)
     if reading.batch_size:
         dataset = _batched(dataset, reading.batch_size, reading.drop_remainder)
-    return _without_autotuner(dataset.prefetch(_READY_BATCHES if reading.batch_size else _READY_EXAMPLES))
-
-
-def _without_autotuner(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Closing an iterator often waits for the autotuner's thread, whose sleeps grow ever longer.
-
-    Without it, `AUTOTUNE` as a number of parallel calls means one for each core.
-    """
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return dataset.with_options(options)
+    return dataset.prefetch(tf.data.AUTOTUNE)
 
 
 def _batched(dataset: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
