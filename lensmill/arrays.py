@@ -39,12 +39,21 @@ def as_float32(value: float) -> float:
 
 def compiled(function: F) -> F:
     """Compiles a kernel with Numba, keeping the machine code on disk where a folder is writable."""
+    return _compiled(function, _KERNEL_OPTIONS)
+
+
+def summing(function: F) -> F:
+    """Compiles a kernel that may add in any order, so that its sums vectorise."""
+    return _compiled(function, _KERNEL_OPTIONS | {"fastmath": {"contract", "reassoc"}})
+
+
+def _compiled(function: F, options: dict[str, Any]) -> F:
     import numba
 
     try:
-        return cast(F, numba.njit(cache=True, **_KERNEL_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:
-        return cast(F, numba.njit(**_KERNEL_OPTIONS)(function))
+        return cast(F, numba.njit(**options)(function))
 
 
 def inlined(function: F) -> F:

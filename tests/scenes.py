@@ -5,6 +5,7 @@ from collections import namedtuple
 import numpy as np
 
 from lensmill import Galaxy
+from lensmill.physics.canvas import Canvas
 from lensmill.recipe.loading import load_recipe
 from lensmill.simulation.candidates import Candidates
 from lensmill.simulation.pools import FixedParents
@@ -98,3 +99,9 @@ def rendered(survey=None, count=1, kappa_map=None, split="train", **keys):
 def noiseless(record, sky_variance, seconds=2000):
     """The scene that the expected variance gives away."""
     return (record.variance - sky_variance) * seconds
+
+
+def drawn(light, grid, rate=1.0, unseen=0.0):
+    """A light's plane on a grid."""
+    light.draw(canvas := Canvas.blank(grid, np.array([unseen])), np.array([rate]))
+    return canvas.planes[0]

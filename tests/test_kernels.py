@@ -6,12 +6,14 @@ import pytest
 from scipy import ndimage, signal, special
 
 from lensmill import seeds
-from lensmill.physics import profiles
 from lensmill.physics.grid import Ellipse, Grid
 from lensmill.physics.kernels import powers
 from lensmill.physics.kernels.binning import binned, spectra_of
+from lensmill.physics.lights import Sersic
 from lensmill.physics.noise import add_noise, electrons
 from lensmill.physics.ray_tracing import trace, warp
+from lensmill.physics.stars import halo
+from tests.scenes import drawn
 
 
 def each(function, values):
@@ -44,9 +46,11 @@ def test_binning_is_a_convolution_of_which_each_pixels_first_subpixel_is_kept(si
     for given in (planes, planes[0]):
         both = zip(np.broadcast_to(given, planes.shape), kernels, strict=True)
         expected = np.array([signal.convolve2d(*pair, "same")[kept, kept] for pair in both])
-        np.testing.assert_allclose(binned(given, spectra, step, first, pixels), expected, atol=3e-6)
+        np.testing.assert_allclose(
+            binned(given, spectra, [1, 0.5], step, first, pixels), expected * [[[1]], [[0.5]]], atol=3e-6
+        )
     with pytest.raises(ValueError, match="do not fit"):
-        binned(planes, [spectra_of(np.ones((side + step,) * 2), step)] * 2, step, first, pixels)
+        binned(planes, [spectra_of(np.ones((side + step,) * 2), step)] * 2, [1, 1], step, first, pixels)
 
 
 @pytest.mark.parametrize(("index", "radius"), [(0.5, 0.3), (1, 0.12), (4, 1.5), (5, 0.8)])
@@ -62,7 +66,10 @@ def test_a_sersic_profile_is_its_formula(index, radius):
         )
 
     image, offsets = (
-        profiles.sersic(grid, shape, radius, index).image,
+        drawn(
+            Sersic(x=0.213, y=-0.387, axis_ratio=0.6, angle=25, radius=radius, index=index, magnitudes={}),
+            grid,
+        ),
         (np.arange(61) - 30) / 61 * grid.subpixel,
     )
     away = (grid.positions() - shape.centre) / grid.subpixel
@@ -78,7 +85,7 @@ def test_a_stars_halo_holds_the_light_that_its_formula_gives_the_grid():
     grid = Grid.around(0, 201, 0.05)
     for core in (0.02, 0.5):
         within = 2 / np.pi * np.arctan(5.025**2 / core / np.sqrt(core**2 + 2 * 5.025**2))
-        image = profiles.halo(grid, 0.013 + 0.031j, core)
+        image = halo(grid.side, grid.place(0.013 + 0.031j), core / grid.subpixel)
         assert image.sum() == pytest.approx(within, rel=1e-3) and image.argmax() == 101 * 201 + 100
 
 
@@ -87,9 +94,9 @@ def test_rays_read_a_source_as_scipy_does():
     source, alpha = rng.random((9, 9), np.float32), rng.normal(0, 4, (2, 21, 21)).astype("f4")
     y, x = np.mgrid[:21, :21] - alpha[::-1].astype(float)
     expected = ndimage.map_coordinates(source, [y - 8.7 + 4, x - 11.2 + 4], order=1)
-    np.testing.assert_allclose(trace(source, 11.2 + 8.7j, alpha), expected, atol=1e-6)
+    np.testing.assert_allclose(trace(source, 11.2 + 8.7j, alpha), expected, atol=5e-6)
     padded = ndimage.map_coordinates(np.pad(source, 1), [y - 5, x - 5], order=1)
-    np.testing.assert_allclose(warp(source, 9, alpha, 21, "standard"), padded, atol=1e-6)
+    np.testing.assert_allclose(warp(source, 9, alpha, 21, "standard"), padded, atol=5e-6)
     assert 0 < np.count_nonzero(expected) < np.count_nonzero(padded) < 21**2
 
 

@@ -17,7 +17,7 @@ from lensmill.physics.resampling import noise_taps
 from lensmill.recipe.loading import load_recipe
 from lensmill.recipe.sky import SKY_CLASSES
 from lensmill.scene import Artefact, Clumpy, PowerLaw, Sersic, Star
-from tests.scenes import BANDS, SURVEY, recipe, rendered
+from tests.scenes import BANDS, SURVEY, drawn, recipe, rendered
 
 SERSIC = {"galaxies": {"kind": "sersic"}, "kappa": {"kind": "power_law"}, "splits": None}
 QUIET = dict.fromkeys(
@@ -67,9 +67,7 @@ def test_clumps_and_stars_keep_their_flux_and_place():
     clumpy = Clumpy(radius=0.4, index=1, clumps=4, clump_share=0.5, seed=3, magnitudes={}).portrait(301, 0.05)
     assert clumpy.sum() == pytest.approx(1, abs=0.01) and abs(clumpy - clumpy[::-1, ::-1]).sum() > 0.3
     for more in ({}, {"halo": 0.2, "radius": 0.1, "spikes": 4, "angle": 20}):
-        Star(x=0.33, y=-0.71, magnitudes={}, **more).draw(grid).add_to(
-            planes := np.zeros((1, 301, 301), "f4"), np.ones(1)
-        )
+        planes = drawn(Star(x=0.33, y=-0.71, magnitudes={}, **more), grid)[None]
         assert planes.sum() == pytest.approx(1, abs=0.01)
         assert (planes[0] * grid.positions()).sum() == pytest.approx(0.33 - 0.71j, abs=0.02)
     assert planes[0, 136 + 36, 157 + 99] > 10 * planes[0, 136 + 99, 157 + 36]

@@ -13,12 +13,12 @@ from scipy import ndimage
 
 from benchmarks.contenders import lenstronomy_scenes as theirs
 from lensmill import KappaMap, LensmillError
-from lensmill.physics import profiles
 from lensmill.physics.cosmology import Planes
-from lensmill.physics.grid import Ellipse, Grid
+from lensmill.physics.grid import Grid
+from lensmill.physics.lights import Ring, Sersic, Spiral
 from lensmill.physics.stamps import isolate
 from lensmill.scene import PowerLaw, Shear, Subhalo
-from tests.scenes import BANDS, SURVEY, lopsided_galaxy, noiseless, rendered
+from tests.scenes import BANDS, SURVEY, drawn, lopsided_galaxy, noiseless, rendered
 
 GRID = Grid(pixels=31, margin=3, padded=40, step=3, subpixel=0.04)
 Y, X = (np.mgrid[:120, :120] - 55) * 0.04
@@ -151,28 +151,19 @@ def test_a_galaxy_far_smaller_than_a_subpixel_keeps_its_flux(radius):
     assert rendered({"source": source, "shear": 0}, **NO_MASS)[0].truth["magnification"] == pytest.approx(
         1, abs=1e-3
     )
-    shape, rng = Ellipse(0.013 + 0.2j, 0.6, 30), np.random.default_rng(0)
-    patches = [profiles.sersic(GRID, shape, radius, index) for index in (0.3, 4, 8)]
-    patches += [
-        profiles.spiral(GRID, shape, radius, 2, 20, rng),
-        profiles.ring(GRID, shape, radius, 0.1, rng),
-    ]
-    assert [patch.image.sum() for patch in patches] == pytest.approx([1] * 5, abs=0.04)
+    shape = {"x": 0.013, "y": 0.2, "axis_ratio": 0.6, "angle": 30, "radius": radius, "magnitudes": {}}
+    lights = [Sersic(index=index, **shape) for index in (0.3, 4, 8)]
+    lights += [Spiral(arms=2, pitch=20, **shape), Ring(width=0.1 * radius, **shape)]
+    assert [drawn(light, GRID).sum() for light in lights] == pytest.approx([1] * 5, abs=0.04)
 
 
 def test_a_disk_loses_the_light_that_falls_off_the_grid():
-    shape, wide = (
-        Ellipse(1 + 0.5j, 0.6, 30),
-        GRID._replace(pixels=GRID.pixels + 200, padded=GRID.padded + 200),
-    )
+    shape = {"x": 1, "y": 0.5, "axis_ratio": 0.6, "angle": 30, "magnitudes": {}}
+    wide = GRID._replace(pixels=GRID.pixels + 200, padded=GRID.padded + 200)
     inner = slice(100 * GRID.step, 100 * GRID.step + GRID.side)
-    for draw in (
-        lambda grid: profiles.spiral(grid, shape, 2.5, 2, 20, np.random.default_rng(0)),
-        lambda grid: profiles.ring(grid, shape, 3, 0.15, np.random.default_rng(0)),
-    ):
-        draw(wide).add_to(planes := np.zeros((1, wide.side, wide.side), "f4"), np.ones(1))
-        assert (expected := planes[0, inner, inner].sum()) < 0.8
-        assert draw(GRID).image.sum() == pytest.approx(expected, abs=0.1)  # The clumps differ.
+    for light in (Spiral(radius=2.5, arms=2, pitch=20, **shape), Ring(radius=3, width=0.45, **shape)):
+        assert (expected := drawn(light, wide)[inner, inner].sum()) < 0.8
+        assert drawn(light, GRID).sum() == pytest.approx(expected, abs=0.1)  # The clumps differ.
 
 
 @pytest.mark.parametrize("level", [0, 0.3])
@@ -368,8 +359,7 @@ def test_a_stamp_loses_its_noise_and_neighbours_but_not_its_light():
 
 
 def test_rings_lie_along_the_ellipse_and_have_a_flux_of_one():
-    patch = profiles.ring(GRID, Ellipse(0.2j, 0.5, 30), 1, 0.05, np.random.default_rng(0))
-    patch.add_to(planes := np.zeros((1, 120, 120), "f4"), np.ones(1))
+    planes = drawn(Ring(y=0.2, axis_ratio=0.5, angle=30, radius=1, width=0.05, magnitudes={}), GRID)[None]
     turned = (X + 1j * (Y - 0.2)) * np.exp(-1j * np.radians(30))
     assert planes.sum() == pytest.approx(1) and (
         planes[0] * np.hypot(turned.real, 2 * turned.imag)

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from lensmill.arrays import Positions
 from lensmill.errors import SettingsError
 from lensmill.limits import MAX_RAYS
-from lensmill.physics.grid import Grid
+from lensmill.physics.canvas import Canvas
 from lensmill.physics.lights import EllipticalLight
 from lensmill.physics.nfw import Floats
+from lensmill.physics.photometry import PerBand
 from lensmill.physics.plugged import own_numbers
-from lensmill.physics.profiles import Patch
 from lensmill.plugins import blamed_on
 from lensmill.records.slots import Truth
 
@@ -47,7 +47,8 @@ class CustomLight(EllipticalLight):
     def reach(self, subpixel: float) -> float:
         return self.extent * max(self.radius, _SMALLEST * subpixel) / math.sqrt(self.axis_ratio)
 
-    def draw(self, grid: Grid) -> Patch:
+    def draw(self, canvas: Canvas, rates: PerBand) -> None:
+        grid = canvas.grid
         name, place = type(self).__name__, grid.place(self.centre)
         half = max(math.ceil(self.reach(grid.subpixel) / grid.subpixel), _CORE)
         if 2 * half > MAX_RAYS + 2:
@@ -65,7 +66,7 @@ class CustomLight(EllipticalLight):
         ).mean(-1)
         if not 0 < (total := image.sum()) < math.inf:
             raise SettingsError(f"{name}.brightness: its sum must be finite and above 0, not {total}")
-        return Patch((image / total).astype(np.float32), top, left)
+        canvas.add((image / total).astype(np.float32), top, left, rates)
 
     def truth(self) -> Truth:
         start = "light_" * (self.role == "lens")

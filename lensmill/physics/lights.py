@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-import numpy as np
-
 from lensmill import seeds
 from lensmill.arrays import Image
 from lensmill.errors import SettingsError
-from lensmill.physics import profiles
+from lensmill.physics.canvas import WHOLE_FLUX, Canvas
 from lensmill.physics.checks import ANY, AXIS_RATIO, POSITIVE, require_within
+from lensmill.physics.disks import add_ring, add_spiral
 from lensmill.physics.framing import Framing
 from lensmill.physics.grid import POINT_LIKE, Ellipse, Grid
-from lensmill.physics.profiles import Patch
+from lensmill.physics.photometry import PerBand
+from lensmill.physics.sersic import add_clumps, add_sersic
 from lensmill.physics.stamps import CleanedStamp, cleaned, drawn_on_subpixels
 from lensmill.records.kinds import Galaxy
 from lensmill.records.slots import Truth
@@ -51,8 +51,8 @@ class Light(Protocol):
     def reach(self, subpixel: float) -> float:
         """The radius in arcseconds that holds nearly all its light, when it is drawn on such subpixels."""
 
-    def draw(self, grid: Grid) -> Patch:
-        """Its light on a grid, for a flux of 1."""
+    def draw(self, canvas: Canvas, rates: PerBand) -> None:
+        """Adds its light, with each band's flux."""
 
     def portrait(self, side: int, subpixel: float) -> Image:
         """Its light, for a flux of 1, on a square of subpixels that is centred on it."""
@@ -97,12 +97,11 @@ class BaseLight:
     def reach(self, subpixel: float) -> float: ...
 
     @abstractmethod
-    def draw(self, grid: Grid) -> Patch: ...
+    def draw(self, canvas: Canvas, rates: PerBand) -> None: ...
 
     def portrait(self, side: int, subpixel: float) -> Image:
-        planes = np.zeros((1, side, side), np.float32)
-        self.draw(Grid.around(self.centre, side, subpixel)).add_to(planes, np.ones(1))
-        return planes[0]
+        self.draw(canvas := Canvas.blank(Grid.around(self.centre, side, subpixel)), WHOLE_FLUX)
+        return canvas.planes[0]
 
     def lenstronomy(self) -> tuple[str, dict[str, Any]]:
         """As an image, unless lenstronomy has the profile."""
@@ -149,14 +148,19 @@ class Sersic(EllipticalLight):
     def reach(self, subpixel: float) -> float:
         return max(self.radius, subpixel) * min(self.truncation, 1 + 5 * self.index) / self.axis_ratio**0.5
 
-    def draw(self, grid: Grid) -> Patch:
-        return profiles.sersic(grid, self.shape, self.radius, self.index, self.truncation)
+    def draw(self, canvas: Canvas, rates: PerBand) -> None:
+        pose, profile = self._pose_on(canvas.grid), (float(self.index), float(self.truncation))
+        add_sersic(canvas.planes, rates, canvas.unseen, *pose, *profile)
 
     def truth(self) -> Truth:
         return {"radius": self.radius, "sersic_index": self.index, **self.shape.columns()}
 
     def lenstronomy(self) -> tuple[str, dict[str, Any]]:
         return "SERSIC_ELLIPSE", {"R_sersic": self.radius, "n_sersic": self.index, **self.shape.lenstronomy()}
+
+    def _pose_on(self, grid: Grid) -> tuple[complex, float, float, float]:
+        """Its place, angle, axis ratio and radius in subpixels."""
+        return grid.place(self.centre), float(self.angle), float(self.axis_ratio), self.radius / grid.subpixel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,16 +178,10 @@ class Clumpy(Sersic):
         super().__post_init__()
         require_within(self, clumps=(1, 1000), clump_share=(0, 1))
 
-    def draw(self, grid: Grid) -> Patch:
-        image, top, left = super().draw(grid)
-        radii, angles, fluxes = seeds.generator(self.seed).random((3, self.clumps))
-        radii, angles, fluxes = 1.7 * radii**0.7, 2 * math.pi * angles, 0.1 - np.log1p(-fluxes)
-        offsets = radii * (np.cos(angles) + 1j * self.axis_ratio * np.sin(angles)) / self.axis_ratio**0.5
-        size, corner = self.radius / grid.subpixel, grid.place(self.centre) - complex(left, top)
-        image *= np.float32(1 - self.clump_share)
-        places = corner + size * self.shape.direction * offsets
-        profiles.add_clumps(image, places, fluxes * (self.clump_share / fluxes.sum()), max(0.17 * size, 0.55))
-        return Patch(image, top, left)
+    def draw(self, canvas: Canvas, rates: PerBand) -> None:
+        super().draw(canvas, rates * (1 - self.clump_share))
+        draws = seeds.generator(self.seed).random((3, self.clumps))
+        add_clumps(canvas.planes, rates * self.clump_share, *self._pose_on(canvas.grid), draws)
 
     def truth(self) -> Truth:
         return super().truth() | {"clumps": self.clumps, "clump_share": self.clump_share}
@@ -206,10 +204,8 @@ class Spiral(EllipticalLight):
     def reach(self, subpixel: float) -> float:
         return 3.5 * max(self.radius, subpixel)
 
-    def draw(self, grid: Grid) -> Patch:
-        return profiles.spiral(
-            grid, self.shape, self.radius, self.arms, self.pitch, seeds.generator(self.seed)
-        )
+    def draw(self, canvas: Canvas, rates: PerBand) -> None:
+        add_spiral(canvas, rates, self.shape, self.radius, self.arms, self.pitch, seeds.generator(self.seed))
 
     def truth(self) -> Truth:
         return super().truth() | {"spiral_arms": self.arms, "spiral_pitch": self.pitch}
@@ -232,10 +228,8 @@ class Ring(EllipticalLight):
     def reach(self, subpixel: float) -> float:
         return max(self.radius + 4 * self.width, 2 * subpixel)
 
-    def draw(self, grid: Grid) -> Patch:
-        return profiles.ring(
-            grid, self.shape, self.radius, self.width / self.radius, seeds.generator(self.seed)
-        )
+    def draw(self, canvas: Canvas, rates: PerBand) -> None:
+        add_ring(canvas, rates, self.shape, self.radius, self.width / self.radius, seeds.generator(self.seed))
 
     def truth(self) -> Truth:
         return super().truth() | {"ring_radius": self.radius, "ring_width": self.width}
@@ -262,15 +256,16 @@ class Stamp(BaseLight):
     def reach(self, subpixel: float) -> float:
         return max(self.radius, POINT_LIKE * subpixel) * self.cleaned.extent
 
-    def draw(self, grid: Grid) -> Patch:
-        stamp, place = self.cleaned, grid.place(self.centre)
+    def draw(self, canvas: Canvas, rates: PerBand) -> None:
+        stamp, grid = self.cleaned, canvas.grid
         if not stamp.reach:
-            return Patch(np.zeros((0, 0), np.float32))
+            return
+        place = grid.place(self.centre)
         half = min(
             math.ceil(stamp.reach * self.radius / grid.subpixel / stamp.half_light_radius) + 1, grid.side
         )
         top, left = round(place.imag) - half, round(place.real) - half
-        return Patch(self._drawn(2 * half + 1, place - complex(left, top), grid.subpixel), top, left)
+        canvas.add(self._drawn(2 * half + 1, place - complex(left, top), grid.subpixel), top, left, rates)
 
     def portrait(self, side: int, subpixel: float) -> Image:
         return self._drawn(side, (side - 1) / 2 * (1 + 1j), subpixel)

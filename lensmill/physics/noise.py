@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from lensmill.arrays import Image, compiled, inlined
 from lensmill.physics.kernels.powers import direction, log2
+from lensmill.physics.kernels.separable import correlate
 
 _MANY_ELECTRONS = 32
 
@@ -37,14 +38,36 @@ def _add_normal(pixels: Image, bits: NDArray[np.uint32], rms: float) -> None:
         rest[n] += sines[n]
 
 
-def shot_noise(expected: NDArray[np.float64], rng: np.random.Generator) -> Image:
-    """Poisson counts less their `expected` values.
+def detector_noise(
+    light: Image, sky: Image, seconds: Image, read: Image, taps: Image, rng: np.random.Generator
+) -> Image:
+    """The shot noise of light and sky and the `read` noise, through each band's `taps`, as a rate.
 
-    Each pixel takes the same random number whatever it expects, so more light in one leaves the noise of the
-    others as it was. NumPy's sampler takes a varying number of them.
+    Each pixel takes the same random numbers whatever it expects, so more light in one leaves the noise of
+    the others as it was. NumPy's Poisson sampler takes a varying number of them.
     """
-    add_noise(noise := np.zeros(expected.shape, np.float32), 1, rng)
-    to_poisson(noise.reshape(-1), expected.reshape(-1))
+    count = len(light) * (light.shape[1] + taps.shape[1] - 1) ** 2
+    bits = rng.bit_generator.random_raw((2, (count + 1) // 2)).view("<u4")
+    return _detector_noise(light, sky.ravel(), seconds.ravel(), read.ravel(), taps, bits)
+
+
+@compiled
+def _detector_noise(
+    light: Image, sky: Image, seconds: Image, read: Image, taps: Image, bits: NDArray[np.uint32]
+) -> Image:
+    expected = electrons(light, sky, seconds, taps.shape[1] // 2)
+    shots, reads = np.zeros(expected.shape, np.float32), np.zeros(expected.shape, np.float32)
+    _add_normal(shots.reshape(-1), bits[0], 1.0)
+    _add_normal(reads.reshape(-1), bits[1], 1.0)
+    to_poisson(shots.reshape(-1), expected.reshape(-1))
+    noise = shots if taps.shape[1] == 1 else np.empty(light.shape, np.float32)
+    for band in range(len(light)):
+        total, deviates = shots[band].reshape(-1), reads[band].reshape(-1)
+        sigma, rate = read[band], np.float32(1 / seconds[band])
+        for n in range(len(total)):
+            total[n] = (total[n] + sigma * deviates[n]) * rate
+        if taps.shape[1] > 1:
+            correlate(shots[band], taps[band], 0, noise[band])
     return noise
 
 
@@ -54,13 +77,15 @@ def to_poisson(deviates: Image, expected: NDArray[np.float64]) -> None:
 
     Few electrons are counted term by term. For many, the quantile is an asymptotic series (Giles 2016).
     """
+    few = 0
     for n in range(len(deviates)):  # Apart from the loop below, this one vectorises.
         w, mean = np.float64(deviates[n]), expected[n]
         inverse, squared = 1 / math.sqrt(mean), w * w
         tail = (squared * (7 / 810 + squared * (1 / 270)) - 8 / 405) * inverse - w * (2 + squared) * (1 / 72)
         count = max(np.floor(mean + mean * inverse * w + (2 + squared) * (1 / 6) + tail * inverse), 0.0)
         deviates[n] = w if mean < _MANY_ELECTRONS else count - mean
-    for n in range(len(deviates)):
+        few += mean < _MANY_ELECTRONS
+    for n in range(len(deviates) if few else 0):
         if expected[n] < _MANY_ELECTRONS:
             deviates[n] = _counted(deviates[n], expected[n]) - expected[n]
 

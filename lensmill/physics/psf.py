@@ -5,18 +5,19 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lensmill.arrays import Image, compiled
+from lensmill.arrays import Image
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.errors import SettingsError
 from lensmill.physics.bands import Band, GaussianPsf, MoffatPsf, OpticalPsf
 from lensmill.physics.convention import Convention, pixel_spacing
 from lensmill.physics.grid import Grid
 from lensmill.physics.kernels.binning import binned, spectra_of
+from lensmill.physics.kernels.separable import correlate
 from lensmill.physics.psf_images import SampledPsf
 
 Floats = NDArray[np.float64]
@@ -79,9 +80,10 @@ def star_fwhm(image: Image) -> float:
     return 2.0 * len(row) - 1
 
 
-def observed(subpixels: Image, kernels: Sequence[PsfKernel], grid: Grid) -> Image:
-    """The pixels of a plane through each kernel, or of as many planes, each through its own."""
-    return binned(subpixels, [kernel.spectra for kernel in kernels], grid.step, grid.margin, grid.pixels)
+def observed(subpixels: Image, kernels: Sequence[PsfKernel], grid: Grid, factors: NDArray[Any]) -> Image:
+    """The pixels, times `factors`: of a plane through each kernel, or of a plane for each."""
+    spectra = [kernel.spectra for kernel in kernels]
+    return binned(subpixels, spectra, factors.tolist(), grid.step, grid.margin, grid.pixels)
 
 
 def rounded_fwhm(fwhm: float) -> float:
@@ -165,8 +167,6 @@ def _optical(psf: OpticalPsf, band: Band, grid: Grid) -> Floats:
 
 
 _FWHM_PER_SIGMA = 2 * math.sqrt(2 * math.log(2))
-_NEGLIGIBLE = 1e-9
-"""Taps below this change no float32 sum, and their denormal products are slow."""
 
 
 def gaussian_taps(fwhm: float, side: int, pixels: int, fov: float, convention: Convention) -> Image:
@@ -180,29 +180,6 @@ def gaussian_taps(fwhm: float, side: int, pixels: int, fov: float, convention: C
 
 def blur(image: Image, taps: Image) -> Image:
     """Correlates with the PSF, padding with (side − 1) // 2 zeros before and the rest after."""
-    result = np.zeros_like(image)
-    _correlate(image, taps, result)
+    result = np.empty_like(image)
+    correlate(image, taps, (len(taps) - 1) // 2, result)
     return result
-
-
-@compiled
-def _correlate(image: Image, taps: Image, result: Image) -> None:
-    pixels, side = image.shape[0], len(taps)
-    before = (side - 1) // 2
-    line = np.zeros(pixels + side, dtype=np.float32)
-    middle = line[before : before + pixels]
-    for row in range(pixels):
-        middle[:] = 0
-        for tap in range(max(0, before - row), min(side, pixels + before - row)):
-            weight = taps[tap]
-            if weight > _NEGLIGIBLE:
-                neighbour = image[row + tap - before]
-                for column in range(pixels):
-                    middle[column] += weight * neighbour[column]
-        target = result[row]
-        for tap in range(side):
-            weight = taps[tap]
-            if weight > _NEGLIGIBLE:
-                shifted = line[tap : tap + pixels]
-                for column in range(pixels):
-                    target[column] += weight * shifted[column]

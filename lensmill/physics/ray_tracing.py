@@ -1,6 +1,7 @@
 """Ray tracing: the source's brightness at θ − α(θ)."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,62 +9,51 @@ from numpy.typing import NDArray
 from lensmill.arrays import Image, compiled, inlined
 from lensmill.physics.convention import Convention, pixel_spacing
 from lensmill.physics.kernels.images import bilinear
+from lensmill.physics.kernels.powers import ROUNDER
+from lensmill.physics.kernels.simd import LANES, interpolated, load, load_from, spread, store
 
 
 def warp(source: Image, source_fov: float, alpha: Image, image_fov: float, convention: Convention) -> Image:
     """The lensed source on the grid of `alpha`, interpolated bilinearly, with zeros beyond its edge."""
     pixels = alpha.shape[1]
     per_arcsec = 1 / pixel_spacing(convention, source_fov, len(source))
-    image = np.empty((pixels, pixels), dtype=np.float32)
-    _trace(source, alpha, per_arcsec, pixel_spacing(convention, image_fov, pixels) * per_arcsec, image)
-    return image
+    step = pixel_spacing(convention, image_fov, pixels) * per_arcsec
+    return _trace(source, np.ascontiguousarray(alpha, np.float32), per_arcsec, step)
 
 
 @compiled
-def _trace(source: Image, alpha: Image, per_arcsec: float, step: float, image: Image) -> None:
+def _trace(source: Image, alpha: Image, per_arcsec: float, step: float) -> Image:
     """Works in pixels of a copy of the source with a border of zeros; `step` is one image pixel."""
-    side, pixels = source.shape[0], image.shape[0]
+    side = len(source)
     padded = np.zeros((side + 2, side + 2), dtype=np.float32)
     for row in range(side):
         line, target = source[row], padded[row + 1, 1:]
         for column in range(side):
             target[column] = line[column]
-    origin, flat, width = (side + 1) / 2 - step * (pixels - 1) / 2, padded.reshape(-1), np.uint64(side + 2)
-    across, down = np.empty(pixels, np.float32), np.empty(pixels, np.float32)
-    corners = np.empty(pixels, np.uint32)
-    for row in range(pixels):
-        alpha_x, alpha_y, target = alpha[0, row], alpha[1, row], image[row]
-        for n in range(pixels):  # Apart from the reading below, this vectorises. A miss reads the corner's 0.
-            x = origin + step * np.int32(n) - per_arcsec * alpha_x[n]
-            y = origin + step * row - per_arcsec * alpha_y[n]
-            is_hit = (x >= 0) & (x < side + 1) & (y >= 0) & (y < side + 1)
-            x, y = x if is_hit else 0.0, y if is_hit else 0.0
-            left, top = np.floor(x), np.floor(y)
-            across[n], down[n], corners[n] = x - left, y - top, np.int32(top * (side + 2) + left)
-        for n in range(pixels):
-            corner, one, value = np.uint64(corners[n]), np.uint64(1), np.float32(0)
-            if corner or across[n]:
-                upper = flat[corner] + (flat[corner + one] - flat[corner]) * across[n]
-                lower = flat[corner + width] + (flat[corner + width + one] - flat[corner + width]) * across[n]
-                value = upper + (lower - upper) * down[n]
-            target[n] = value
+    origin = (side + 1) / 2 - step * (alpha.shape[1] - 1) / 2
+    return _landed(padded, complex(origin, origin), step, per_arcsec, alpha)
 
 
 @compiled
 def trace(source: Image, centre: complex, alpha: Image) -> Image:
     """The source's value at θ − α. Its subpixels are the grid's, and its middle lies at `centre`."""
-    side = alpha.shape[1]
-    left, top = centre.real - (len(source) - 1) / 2, centre.imag - (len(source) - 1) / 2
-    image, hits = np.zeros((side, side), np.float32), np.zeros(-(-side // 8) * 8, np.uint8)
-    eights = hits.view(np.uint64)
+    middle = (len(source) - 1) / 2
+    return _landed(source, complex(middle, middle) - centre, 1.0, 1.0, alpha)
+
+
+@compiled
+def _landed(source: Image, origin: complex, step: float, scale: float, alpha: Image) -> Image:
+    """The source at `origin` + `step` × (column + i row) − `scale` × α."""
+    side, factor = alpha.shape[1], spread(scale)
+    whole, image = side // LANES * LANES, np.empty((side, side), np.float32)
+    columns = (origin.real + step * np.arange(whole + LANES)).astype(np.float32)
     for row in range(side):
-        alpha_x, alpha_y, target = alpha[0, row], alpha[1, row], image[row]
-        _mark_hits(alpha_x, alpha_y, row, centre, (len(source) + 1) / 2, hits)
-        for eight in range(len(eights)):
-            for column in range(8 * eight, min(8 * eight + 8, side) if eights[eight] else 0):
-                target[column] = bilinear(
-                    source, column - left - alpha_x[column], row - top - alpha_y[column]
-                )
+        alpha_x, alpha_y, target, y = alpha[0, row], alpha[1, row], image[row], origin.imag + step * row
+        for block in range(whole // LANES):
+            across, down = factor * load(alpha_x, block), factor * load(alpha_y, block)
+            store(target, block, interpolated(source, load(columns, block) - across, spread(y) - down))
+        for n in range(whole, side):
+            target[n] = bilinear(source, columns[n] - scale * alpha_x[n], y - scale * alpha_y[n])
     return image
 
 
@@ -71,7 +61,7 @@ def trace(source: Image, centre: complex, alpha: Image) -> Image:
 def _mark_hits(
     alpha_x: Image, alpha_y: Image, row: int, centre: complex, reach: float, hits: NDArray[np.uint8]
 ) -> None:
-    """Whether each ray of a row lands in a square around a place. Most miss a source, eight at a time."""
+    """Whether each ray of a row lands in a square around a place."""
     left, y, most = np.float32(centre.real), np.float32(row - centre.imag), np.float32(reach)
     for n in range(len(alpha_x)):
         hits[n] = (abs(np.float32(np.int32(n)) - left - alpha_x[n]) < most) & (abs(y - alpha_y[n]) < most)
@@ -79,6 +69,9 @@ def _mark_hits(
 
 _GREATEST_STRETCH = 2.5
 """In subpixels: how far from its middle ray a subpixel is taken to reach. Beyond lie only faint images."""
+_HALVES = np.arange(LANES, dtype=np.float32) + np.float32(0.5)
+_FIRST_LANES = np.repeat(np.array([1, 0], np.float32), LANES)
+"""From `LANES` − n, they are n ones and then zeros."""
 
 
 @compiled
@@ -89,7 +82,7 @@ def trace_finely(source: Image, zoom: int, centre: complex, alpha: Image) -> Ima
     """
     side, middle = alpha.shape[1], (len(source) - 1) / 2
     image, reach = np.zeros((side, side), np.float32), middle / zoom + _GREATEST_STRETCH
-    hits = np.empty(side, np.uint8)
+    hits, sums = np.empty(side, np.uint8), np.empty(LANES, np.float32)
     for row in range(1, side - 1):
         _mark_hits(alpha[0, row], alpha[1, row], row, centre, reach, hits)
         for column in range(1, side - 1):
@@ -108,16 +101,36 @@ def trace_finely(source: Image, zoom: int, centre: complex, alpha: Image) -> Ima
             if not (abs(ray.real) < slack and abs(ray.imag) < slack):
                 continue
             across = min(max(math.ceil(width - 1e-3), 1), 3 * zoom)
-            down, total = min(max(math.ceil(height - 1e-3), 1), 3 * zoom), 0.0
-            for j in range(down):
-                y = (j + 0.5) / down - 0.5
-                start, step = ray + complex(middle, middle) + y * (by_y + y * by_yy), by_x + y * by_xy
-                for i in range(across):
-                    x = (i + 0.5) / across - 0.5
-                    place = start + x * (step + x * by_xx)
-                    total += bilinear(source, place.real, place.imag)
-            image[row, column] = total * zoom**2 / (across * down)
+            down, total = min(max(math.ceil(height - 1e-3), 1), 3 * zoom), spread(0.0)
+            terms = ray + complex(middle, middle), by_x, by_y, by_xx, by_xy, by_yy
+            for first in range(0, across * down, LANES):
+                x, y = _samples(first, across, down)
+                values = interpolated(source, _mapped(terms, 1, x, y), _mapped(terms, -1j, x, y))
+                total = total + values * load_from(_FIRST_LANES, max(LANES + first - across * down, 0))
+            store(sums, 0, total)
+            image[row, column] = sums.sum() * zoom**2 / (across * down)
     return image
+
+
+@inlined
+def _samples(first: int, across: int, down: int) -> Any:
+    """Eight of a subpixel's samples, which are counted row by row, as x and y from its middle."""
+    half, rounder = spread(0.5), spread(ROUNDER)
+    rows = (spread(first) + load(_HALVES, 0)) * spread(1 / across) - half
+    whole = rows + rounder - rounder
+    return rows - whole, (whole + half) * spread(1 / down) - half
+
+
+@inlined
+def _mapped(terms: tuple[complex, ...], turn: complex, x: Any, y: Any) -> Any:
+    """The real part of a quadratic in x and y, times `turn`."""
+    ray, by_x, by_y, by_xx, by_xy, by_yy = terms
+    linear = spread((turn * by_x).real) + x * spread((turn * by_xx).real) + y * spread((turn * by_xy).real)
+    return (
+        spread((turn * ray).real)
+        + x * linear
+        + y * (spread((turn * by_y).real) + y * spread((turn * by_yy).real))
+    )
 
 
 @inlined

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from lensmill.arrays import Image, compiled, inlined
+from lensmill.arrays import Image
 
 Resampling = Literal["none", "bilinear", "lanczos3", "drizzle"]
 _SAMPLES = 32
@@ -37,32 +37,6 @@ def noise_taps(resampling: Resampling, ratio: float) -> Image:
     taps = taps[: np.flatnonzero(abs(taps) > _SMALLEST_TAP * taps[0])[-1] + 1]
     taps = np.concatenate([taps[:0:-1], taps])
     return (taps / taps.sum()).astype(np.float32)
-
-
-@compiled
-def filtered(planes: Image, taps: Image, growth: int) -> Image:
-    """Each plane through its row of `taps` along both axes, with zeros beyond its edge.
-
-    Each edge moves outwards by `growth` pixels, which is at most half the taps either way.
-    """
-    side, size, count = planes.shape[1], planes.shape[1] + 2 * growth, taps.shape[1]
-    before = count // 2 + growth
-    result, line = np.zeros((len(planes), size, size), np.float32), np.zeros(size + count, np.float32)
-    middle = line[before : before + side]
-    for band in range(len(planes)):
-        for row in range(size):
-            middle[:] = 0
-            for tap in range(max(before - row, 0), min(side + before - row, count)):
-                _add_scaled(middle, taps[band, tap], planes[band, row + tap - before])
-            for tap in range(count):
-                _add_scaled(result[band, row], taps[band, tap], line[tap : tap + size])
-    return result
-
-
-@inlined
-def _add_scaled(target: Image, weight: np.float32, values: Image) -> None:
-    for n in range(len(target) if weight else 0):
-        target[n] += weight * values[n]
 
 
 def variance_share(taps: Image) -> float:

@@ -9,7 +9,7 @@ from lensmill.arrays import Image, compiled
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.physics.framing import Framing
 from lensmill.physics.grid import POINT_LIKE
-from lensmill.physics.kernels.images import bilinear
+from lensmill.physics.kernels.simd import LANES, interpolated, load, spread, store
 from lensmill.records.kinds import Galaxy
 
 _SMOOTHING = 2.0
@@ -117,24 +117,24 @@ def _resample(
     reach: float,
 ) -> None:
     """Each subpixel averages as many samples as it covers pixels of the stamp, so that nothing aliases."""
-    samples = min(math.ceil(abs(rotation)), 256)
-    flip, total = -1.0 if mirrored else 1.0, 0.0
-    step, last = (
-        rotation / samples,
-        len(image) - 1,
-    )  # The rim stays dark, so that interpolation keeps the flux.
+    samples, flip = min(math.ceil(abs(rotation)), 256), -1.0 if mirrored else 1.0
+    last, total = len(image) - 1, 0.0  # The rim stays dark, so that interpolation keeps the flux.
+    numbers = np.arange(len(image) + LANES).astype(np.float32)
+    line, step_x, step_y = np.empty_like(numbers), spread(rotation.real), spread(flip * rotation.imag)
     for row in range(max(int(centre.imag - reach), 1), min(int(centre.imag + reach) + 2, last)):
-        for column in range(max(int(centre.real - reach), 1), min(int(centre.real + reach) + 2, last)):
-            corner = complex(column, row) - centre + (0.5 / samples - 0.5) * (1 + 1j)
-            if corner.real**2 + corner.imag**2 > (reach + 1.5) ** 2:
-                continue
-            value = 0.0
+        chord = math.sqrt(max((reach + 1) ** 2 - (row - centre.imag) ** 2, 0.0))
+        left, right = max(int(centre.real - chord), 1), min(int(centre.real + chord) + 2, last)
+        corner = (complex(left, row) - centre + (0.5 / samples - 0.5) * (1 + 1j)) * rotation
+        for block in range(-((left - right) // LANES)):
+            values, steps = spread(0.0), load(numbers, block)
             for down in range(samples):
-                start = corner * rotation + 1j * down * step
                 for across in range(samples):
-                    place = start + across * step
-                    value += bilinear(stamp, origin.real + place.real, origin.imag + flip * place.imag)
-            image[row, column] = value
-            total += value
+                    start = corner + complex(across, down) * rotation * (1 / samples)
+                    x, y = spread(origin.real + start.real), spread(origin.imag + flip * start.imag)
+                    values = values + interpolated(stamp, x + steps * step_x, y + steps * step_y)
+            store(line, block, values)
+        for column in range(left, right):
+            image[row, column] = line[column - left]
+            total += line[column - left]
     if total > 0:
         image *= np.float32(1 / total)

@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from lensmill.physics import profiles
+from lensmill.arrays import Image, compiled
+from lensmill.physics.canvas import Canvas, around_cusp
 from lensmill.physics.checks import require_within
-from lensmill.physics.grid import Grid
 from lensmill.physics.lights import BaseLight
-from lensmill.physics.profiles import Patch
+from lensmill.physics.photometry import PerBand
 from lensmill.records.slots import Truth
 
 _SPIKE_SHARE = 0.25
 """Of the halo's light."""
-_TAPS = np.arange(-4, 6)
-_OTHERS = np.array([np.delete(_TAPS, n) for n in range(len(_TAPS))])
-_NORMS = (_TAPS[:, None] - _OTHERS).prod(axis=1)
+_FIRST_TAP = -4
+_TAPS = np.arange(_FIRST_TAP, 6)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,19 +42,21 @@ class Star(BaseLight):
     def reach(self, subpixel: float) -> float:
         return 20 * self.radius if self.halo else 6 * subpixel
 
-    def draw(self, grid: Grid) -> Patch:
-        place = grid.place(self.centre)
-        (left, across), (top, down) = divmod(place.real, 1), divmod(place.imag, 1)
-        weights = np.outer(_lagrange(down), _lagrange(across)).astype(np.float32)
-        point = Patch(weights, int(top + _TAPS[0]), int(left + _TAPS[0]))
-        if not self.halo:
-            return point
-        image = profiles.halo(grid, self.centre, self.radius)
-        if self.spikes:
-            image += np.float32(_SPIKE_SHARE) * (self._spikes(grid) - image)
-        image *= np.float32(self.halo)
-        point.add_to(image[None], np.array([1 - self.halo]))
-        return Patch(image)
+    def draw(self, canvas: Canvas, rates: PerBand) -> None:
+        grid = canvas.grid
+        place, core = grid.place(self.centre), self.radius / grid.subpixel
+        if max(abs(place.real), abs(place.imag)) < grid.side + len(_TAPS):
+            (left, across), (top, down) = divmod(place.real, 1), divmod(place.imag, 1)
+            canvas.add(
+                _point(down, across), int(top) + _FIRST_TAP, int(left) + _FIRST_TAP, rates * (1 - self.halo)
+            )
+        in_spikes = _SPIKE_SHARE * self.halo if self.spikes else 0
+        if self.halo:
+            canvas.add(halo(grid.side, place, core), 0, 0, rates * (self.halo - in_spikes))
+        if in_spikes:
+            canvas.add(
+                _spikes(grid.side, place, core, float(self.angle), int(self.spikes)), 0, 0, rates * in_spikes
+            )
 
     def truth(self) -> Truth:
         return {"x": self.x, "y": self.y, "radius": 0.0}
@@ -63,22 +64,51 @@ class Star(BaseLight):
     def lenstronomy(self) -> tuple[str, dict[str, Any]]:
         return "UNLENSED", {"ra_image": [self.x], "dec_image": [self.y]}
 
-    def _spikes(self, grid: Grid) -> Any:
-        """Each is a subpixel wide, and fades along its length as a Lorentzian."""
-        place, core = grid.place(self.centre), np.float32(self.radius / grid.subpixel)
-        axis = np.arange(grid.side, dtype=np.float32)
-        x, y = axis - np.float32(place.real), axis[:, None] - np.float32(place.imag)
-        image = np.zeros((grid.side, grid.side), np.float32)
-        for number in range(self.spikes):
-            angle = math.radians(self.angle) + 2 * math.pi * number / self.spikes
-            along, across = (
-                x * math.cos(angle) + y * math.sin(angle),
-                y * math.cos(angle) - x * math.sin(angle),
-            )
-            image += (along > 0) * np.maximum(1 - abs(across), 0) / (core**2 + along**2)
-        return image * (2 * core / np.float32(math.pi * self.spikes))
+
+@compiled
+def _point(down: float, across: float) -> Image:
+    """The weights of `_TAPS` that move a PSF to a place from 0 to 1, without widening it: Lagrange's."""
+    rows, columns = np.ones(len(_TAPS)), np.ones(len(_TAPS))
+    for n, own in enumerate(_TAPS):
+        for other in _TAPS:
+            if other != own:
+                rows[n] *= (down - other) / (own - other)
+                columns[n] *= (across - other) / (own - other)
+    return (rows.reshape(-1, 1) * columns).astype(np.float32)
 
 
-def _lagrange(place: float) -> Any:
-    """The weights of `_TAPS` that move a PSF to a place from 0 to 1, without widening it."""
-    return (place - _OTHERS).prod(axis=1) / _NORMS
+@compiled
+def halo(side: int, centre: complex, radius: float) -> Image:
+    """Light that falls as r⁻³ outside a core of `radius` subpixels, around column + i row."""
+    image, core = np.empty((side, side), np.float32), radius**2
+    scale, left = np.float32(math.sqrt(core) / (2 * math.pi)), np.float32(centre.real)
+    for row in range(len(image)):
+        line, rest = image[row], np.float32(core + (row - centre.imag) ** 2)
+        for column in range(len(line)):
+            squared = (np.float32(np.int32(column)) - left) ** 2 + rest
+            line[column] = scale / (squared * np.sqrt(squared))
+    for row in around_cusp(centre.imag, len(image)):
+        for column in around_cusp(centre.real, len(image)):
+            x, y, total = column - centre.real - 0.5, row - centre.imag - 0.5, 0.0
+            for corner in range(4):  # The integral over a rectangle is its solid angle from above the centre.
+                u, v = x + corner % 2, y + corner // 2
+                angle = math.atan(u * v / math.sqrt(core * (core + u * u + v * v)))
+                total += angle if corner in (0, 3) else -angle
+            image[row, column] = total / (2 * math.pi)
+    return image
+
+
+@compiled
+def _spikes(side: int, centre: complex, radius: float, angle: float, count: int) -> Image:
+    """Each is a subpixel wide, and fades along its length as a Lorentzian."""
+    image, x = np.zeros((side, side), np.float32), (np.arange(side) - centre.real).astype(np.float32)
+    scale, core, zero = np.float32(2 * radius / (math.pi * count)), np.float32(radius**2), np.float32(0)
+    for number in range(count):
+        turned = math.radians(angle) + 2 * math.pi * number / count
+        cos, sin = np.float32(math.cos(turned)), np.float32(math.sin(turned))
+        for row in range(side):
+            y, line = np.float32(row - centre.imag), image[row]
+            for n in range(side):
+                along, width = x[n] * cos + y * sin, np.float32(1) - abs(y * cos - x[n] * sin)
+                line[n] += scale * max(width, zero) / (core + along * along) if along > 0 else zero
+    return image

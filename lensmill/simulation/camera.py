@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,18 +16,20 @@ from lensmill.errors import InputError, SettingsError
 from lensmill.inputs.images.hosts import image_of
 from lensmill.inputs.images.libraries import Backgrounds
 from lensmill.physics.artefacts import MASKED_VARIANCE, Artefact
-from lensmill.physics.noise import add_noise, electrons, shot_noise
+from lensmill.physics.bands import Band
+from lensmill.physics.kernels import pixels
+from lensmill.physics.noise import detector_noise
 from lensmill.physics.photometry import PerBand
 from lensmill.physics.psf import PsfKernel, observed
 from lensmill.physics.psf_images import SampledPsf, response_side
 from lensmill.physics.real_image import RealImage, turned
-from lensmill.physics.resampling import filtered, noise_taps, variance_share
+from lensmill.physics.resampling import noise_taps, variance_share
 from lensmill.recipe.survey import Survey
 from lensmill.simulation.optics import Optics, view_of
 from lensmill.simulation.scene import Cutout, PosedHost, SurveyConditions
 
-_UNSEEN_EDGE = 0.1
-"""In standard deviations of a pixel."""
+_UNSEEN, _UNSEEN_EDGE = 0.005, 0.1
+"""In standard deviations of a pixel: a galaxy's outskirts, and the edge of a star's PSF."""
 _FULLEST_SKY = 0.8
 """The share of a well that the sky may fill."""
 
@@ -41,8 +43,34 @@ class Exposure(NamedTuple):
     """Of an empty pixel, before any resampling."""
     sky: Image
     """The sky and dark current, whose mean is subtracted."""
+    read_noise: Image
+    """In electrons, of all the exposures together."""
+    throughput: Image
+    """What the calibration's error multiplies all light by."""
     cutout: RealImage | None
     conditions: SurveyConditions
+
+
+class _Depth(NamedTuple):
+    """A band's numbers for one pixel of the image, in electrons and seconds."""
+
+    seconds: float
+    zero_point: float
+    """The surface brightness that gives it an electron a second."""
+    dark: float
+    read_variance: float
+    full_rate: float
+
+    @classmethod
+    def of(cls, band: Band, pixel_scale: float) -> "_Depth":
+        detector_pixels = (pixel_scale / (band.detector_pixel_scale or pixel_scale)) ** 2
+        return cls(
+            band.exposure * band.exposures,
+            band.zero_point + 5 * math.log10(pixel_scale),
+            detector_pixels * band.dark_current,
+            detector_pixels * band.exposures * band.read_noise**2,
+            detector_pixels * (band.full_well or math.inf) / band.exposure,
+        )
 
 
 class Camera:
@@ -53,13 +81,9 @@ class Camera:
         self.grid = view.grid
         self._optics = Optics(view)
         bands, scale = survey.bands, survey.pixel_scale
-        detector_pixels = _column([(scale / (band.detector_pixel_scale or scale)) ** 2 for band in bands])
-        self._seconds = _column([band.exposure * band.exposures for band in bands])
-        self._dark = _column([band.dark_current for band in bands]) * detector_pixels
-        self._read_variance = (
-            _column([band.exposures * band.read_noise**2 for band in bands]) * detector_pixels
-        )
-        self._full_rates = detector_pixels * _column([(b.full_well or math.inf) / b.exposure for b in bands])
+        self._names, self._ones = survey.band_names, _column([1] * len(bands))
+        self._depths = [_Depth.of(band, scale) for band in bands]
+        self._full_rates = _column([depth.full_rate for depth in self._depths])
         is_correlated = (
             survey.detector and survey.detector.correlated_noise and not (survey.background or survey.hosts)
         )
@@ -69,9 +93,10 @@ class Camera:
             )
             for band in bands
         ]
-        self._border = max(map(len, taps)) // 2
-        self._taps = np.array([np.pad(each, self._border - len(each) // 2) for each in taps])
+        border = max(map(len, taps)) // 2
+        self._taps = np.array([np.pad(each, border - len(each) // 2) for each in taps])
         self._variance_shares = _column(list(map(variance_share, taps)))
+        self._unseen = _UNSEEN / self.grid.step**2 * np.sqrt(self._variance_shares.ravel(), dtype=float)
         if background := survey.background:
             self._cutouts = Backgrounds(background, view)
             if len(self._cutouts) < len(shares):
@@ -93,25 +118,46 @@ class Camera:
 
     def exposure(self, conditions: SurveyConditions) -> Exposure | None:
         """None if most of a cut-out's pixels are missing."""
-        survey, factors = self._survey, self._by_band(conditions.exposure_factor, 1)
-        if not (factors > 0).all():
-            raise SettingsError("exposure_factor must be above 0")
-        seconds, cutout = self._seconds * factors, self._cutout(conditions)
+        cutout = self._cutout(conditions)
         try:
+            rows = [
+                self._levels(*each, conditions, cutout)
+                for each in zip(self._names, self._depths, strict=True)
+            ]
             psfs = self._psfs(conditions)
-            if not cutout:
-                glow = [10 ** (0.4 * (band.zero_point - conditions.sky[band.name])) for band in survey.bands]
-                sky: Any = _column(glow) * survey.pixel_scale**2 + self._dark
-                self._refuse_saturating(sky)
-                empty: Any = sky / seconds + self._read_variance * factors / seconds**2
-                return Exposure(psfs, seconds, empty, sky, None, conditions)
         except KeyError as band:
             raise SettingsError(
                 f"the scene's conditions lack the PSF or the sky of the band {band}"
             ) from None
-        if not cutout.is_usable:
+        if cutout and not cutout.is_usable:
             return None
-        return Exposure(psfs, seconds, cutout.typical_variance, np.zeros_like(seconds), cutout, conditions)
+        seconds, empty, sky, read, throughput = np.array(list(zip(*rows, strict=True)), np.float32)[
+            ..., None, None
+        ]
+        empty = cutout.typical_variance if cutout else empty
+        return Exposure(psfs, seconds, empty, sky, read, throughput, cutout, conditions)
+
+    def _levels(
+        self, band: str, depth: _Depth, conditions: SurveyConditions, cutout: RealImage | None
+    ) -> tuple[float, ...]:
+        """One band's numbers of an `Exposure`. A cut-out brings its own sky and read noise."""
+        if not (factor := conditions.exposure_factor.get(band, 1)) > 0:
+            raise SettingsError("exposure_factor must be above 0")
+        seconds, throughput = depth.seconds * factor, 10 ** (-0.4 * conditions.calibration.get(band, 0))
+        if cutout:
+            return seconds, 0, 0, 0, throughput
+        sky = 10 ** (0.4 * (depth.zero_point - conditions.sky[band])) + depth.dark
+        detector, read = self._survey.detector, depth.read_variance * factor
+        if detector and detector.saturation and sky > _FULLEST_SKY * depth.full_rate:
+            raise SettingsError(
+                f"survey.bands: {band}: the sky alone fills {sky / depth.full_rate:.0%} of full_well; take "
+                "more exposures that are shorter, or set detector.saturation to false"
+            )
+        return seconds, sky / seconds + read / seconds**2, sky, math.sqrt(read), throughput
+
+    def unseen(self, exposure: Exposure) -> PerBand:
+        """The light in a subpixel below which a galaxy's outskirts need not be drawn."""
+        return np.sqrt(exposure.variance.ravel()) * self._unseen
 
     def significance(self, arcs: Image, variance: Image, exposure: Exposure) -> Image:
         """arcs² / variance in each pixel. Even under a noiseless sky, the arcs have their own noise."""
@@ -120,88 +166,63 @@ class Camera:
 
     def signal_to_noise(self, arcs: Image, variance: Image, exposure: Exposure) -> float:
         """That of a filter that weights each pixel by arcs / variance, with the noise's correlation."""
-        for mask in (each for each in exposure.conditions.artefacts if each.kind == "mask"):
+        for mask in _masks(exposure):
             arcs = arcs.copy()
             arcs[self._planes_of(mask)] *= 1 - mask.footprint(self.grid)
-        squared = self.significance(arcs, variance, exposure).sum(axis=(1, 2))
-        if exposure.cutout:
-            squared = squared / exposure.cutout.correlation
-        if self._border:
-            scaled = np.asarray(arcs / np.sqrt(np.maximum(variance, np.finfo(np.float32).tiny)), np.float32)
-            spread = (filtered(scaled, self._taps, self._border) ** 2).sum(axis=(1, 2))
-            squared = squared * np.divide(squared, spread, out=np.ones_like(squared), where=spread > 0)
-        return math.sqrt(squared.sum())
+        correlation = exposure.cutout.correlation if exposure.cutout else self._ones
+        return pixels.matched_filter(arcs, variance, exposure.seconds, self._taps, correlation)
 
     def blurred(self, subpixels: Image, exposure: Exposure, rates: PerBand | None = None) -> Image:
         """The pixels of a plane for each band; or, with `rates`, of one plane times each band's rate."""
-        image = observed(subpixels, exposure.psfs, self.grid)
-        if calibration := exposure.conditions.calibration:
-            image *= 10 ** (-0.4 * self._by_band(calibration, 0))
-        return image if rates is None else image * _column(rates.tolist())
+        factors = exposure.throughput.ravel()
+        return observed(subpixels, exposure.psfs, self.grid, factors if rates is None else factors * rates)
 
     def add_wings(self, image: Image, star: complex, rates: PerBand, exposure: Exposure) -> None:
         """Continues the PSF of a star at x + iy beyond its image, where the edge would show."""
-        pixels = self.grid.pixels
-        place = star / self._survey.pixel_scale + (pixels - 1) / 2 * (1 + 1j)
+        side = self.grid.pixels
+        place = star / self._survey.pixel_scale + (side - 1) / 2 * (1 + 1j)
         for plane, psf, rate, variance in zip(
             image, exposure.psfs, rates, exposure.variance.flat, strict=True
         ):
             if rate * psf.edge[0] > _UNSEEN_EDGE * math.sqrt(variance):
-                plane += rate * psf.wings(place, pixels)
+                plane += rate * psf.wings(place, side)
 
-    def variance(self, light: Image | None, exposure: Exposure) -> Image:
+    def variance(self, light: Image, exposure: Exposure) -> Image:
         """Of each pixel, before any resampling, with the photons of `light` and of a cut-out's objects."""
         if exposure.cutout:
-            return exposure.cutout.expected_variance(0 if light is None else light, exposure.seconds)
-        if light is None:
-            return exposure.variance
-        return np.asarray(exposure.variance + np.maximum(light, 0) / exposure.seconds, np.float32)
+            return exposure.cutout.expected_variance(light, exposure.seconds)
+        return pixels.with_photons(light, exposure.variance, exposure.seconds, self._ones)
 
     def pixel_variance(self, light: Image, exposure: Exposure, is_observed: bool = False) -> Image:
         """Of each pixel of the finished image, from the noiseless light or from the observed image."""
-        if exposure.cutout and is_observed:
-            variance = exposure.cutout.observed_variance(light, exposure.seconds)
+        if cutout := exposure.cutout:
+            variance = (cutout.observed_variance if is_observed else cutout.expected_variance)(
+                light, exposure.seconds
+            )
         else:
-            variance = self.variance(light, exposure)
-        if self._border:
-            variance *= self._variance_shares
-        for mask in (each for each in exposure.conditions.artefacts if each.kind == "mask"):
+            variance = pixels.with_photons(light, exposure.variance, exposure.seconds, self._variance_shares)
+        for mask in _masks(exposure):
             variance[self._planes_of(mask)] *= 1 + MASKED_VARIANCE * mask.footprint(self.grid)
         return variance
 
     def exposed(self, light: Image, exposure: Exposure, rng: np.random.Generator) -> Image:
-        """The sky-subtracted image. A cut-out brings the sky's and the detector's noise with it."""
-        border, sky, seconds = self._border, exposure.sky.ravel(), exposure.seconds.ravel()
-        noise = shot_noise(electrons(np.ascontiguousarray(light), sky, seconds, border), rng)
+        """The sky-subtracted image."""
+        image = detector_noise(light, exposure.sky, exposure.seconds, exposure.read_noise, self._taps, rng)
+        image += light
         if cutout := exposure.cutout:
-            painted = cutout.image + (light + noise / exposure.seconds) * (cutout.variance > 0)
-            return self._marred(painted, exposure)
-        add_noise(read := np.zeros_like(noise), 1, rng)
-        noise += read * np.sqrt(self._read_variance * exposure.seconds / self._seconds)
-        if border:
-            noise = filtered(noise, self._taps, -border)
-        return self._marred(light + noise / exposure.seconds, exposure)
+            image = cutout.image + image * (cutout.variance > 0)
+        return self._marred(image, exposure)
 
     def is_countable(self, light: Image, exposure: Exposure) -> bool:
         """Whether every pixel's electrons are finite, and few enough to draw."""
-        brightest = np.abs(light).max(axis=(1, 2), keepdims=True) + exposure.sky
-        return bool((brightest < 1e18 / exposure.seconds).all())
-
-    def _refuse_saturating(self, sky: Image) -> None:
-        detector, shares = self._survey.detector, (sky / self._full_rates).ravel()
-        if detector and detector.saturation and shares.max() > _FULLEST_SKY:
-            raise SettingsError(
-                f"survey.bands: {self._survey.band_names[shares.argmax()]}: the sky alone fills "
-                f"{shares.max():.0%} of full_well; take more exposures that are shorter, or set "
-                "detector.saturation to false"
-            )
+        return pixels.is_countable(light, exposure.sky, exposure.seconds)
 
     def _marred(self, image: Image, exposure: Exposure) -> Image:
         """Adds the sky's error and the artefacts, and saturates."""
         conditions, detector = exposure.conditions, self._survey.detector
         if conditions.sky_error or conditions.artefacts:
             sigma = np.sqrt(exposure.variance * self._variance_shares)
-            image += sigma * self._by_band(conditions.sky_error, 0)
+            image += sigma * _column([conditions.sky_error.get(band, 0) for band in self._names])
             for artefact in conditions.artefacts:
                 planes, footprint = self._planes_of(artefact), artefact.footprint(self.grid)
                 if artefact.kind == "mask":
@@ -213,13 +234,10 @@ class Camera:
         return image
 
     def _planes_of(self, artefact: Artefact) -> slice:
-        names = self._survey.band_names
+        names = self._names
         if artefact.band and artefact.band not in names:
             raise SettingsError(f"an artefact's band: there is no {artefact.band!r}, only {', '.join(names)}")
         return slice(first := names.index(artefact.band), first + 1) if artefact.band else slice(None)
-
-    def _by_band(self, values: Mapping[str, float], default: float) -> Image:
-        return _column([values.get(band.name, default) for band in self._survey.bands])
 
     def _psfs(self, conditions: SurveyConditions) -> list[PsfKernel]:
         posed = conditions.host
@@ -244,6 +262,10 @@ class Camera:
         if not (self._survey.background and 0 <= cutout.number < len(self._cutouts)):
             raise SettingsError(f"the recipe has no background cut-out number {cutout.number}")
         return self._cutouts[cutout.number].turned(*cutout[1:])
+
+
+def _masks(exposure: Exposure) -> list[Artefact]:
+    return [each for each in exposure.conditions.artefacts if each.kind == "mask"]
 
 
 def _column(values: Sequence[float]) -> Image:

@@ -12,7 +12,7 @@ from lensmill.physics import scaling
 from lensmill.physics.abundances import Counted, Family, GalaxyCounts, galaxy_counts, typical_stars
 from lensmill.physics.cosmology import Cosmology, Plane
 from lensmill.physics.lights import Clumpy, Light, Ring, Role, Sersic, Spiral
-from lensmill.physics.profiles import half_light_radius
+from lensmill.physics.sersic import half_light_radius
 from lensmill.physics.spectra import REST_V, STARBURST, Spectra, Stars, spectra_for
 from lensmill.physics.stars import Star
 from lensmill.recipe.survey import Survey

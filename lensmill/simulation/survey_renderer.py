@@ -12,6 +12,8 @@ from numpy.random import Generator
 from lensmill.arrays import Image, read_only
 from lensmill.errors import InputError, SettingsError
 from lensmill.limits import MAX_RAYS
+from lensmill.physics.canvas import Canvas
+from lensmill.physics.kernels import pixels
 from lensmill.physics.lights import FramedStamp, Light, Stamp
 from lensmill.physics.photometry import PerBand, Photometry
 from lensmill.physics.point_sources import PointSource
@@ -179,20 +181,19 @@ class SurveyRenderer:
             else self.camera.blurred(each.lensed, exposure, each.rates)
             for each in arcs
         ]
-        return reduce(
-            np.add,
-            blurred or [np.zeros((len(exposure.psfs), self.grid.pixels, self.grid.pixels), np.float32)],
-        )
+        if not blurred:
+            return np.zeros((len(exposure.psfs), self.grid.pixels, self.grid.pixels), np.float32)
+        return reduce(np.add, blurred)
 
     def foreground(self, scene: Scene, exposure: Exposure) -> Image:
         """The unlensed lights through the PSFs, in pixels."""
         return self._unlensed(scene.lights, exposure)
 
     def _unlensed(self, lights: Sequence[Light], exposure: Exposure) -> Image:
-        planes = np.zeros((len(exposure.psfs), self.grid.side, self.grid.side), np.float32)
+        canvas = Canvas.blank(self.grid, self.camera.unseen(exposure))
         for light in lights:
-            light.draw(self.grid).add_to(planes, self._photometry.rates(light.magnitudes))
-        image = self.camera.blurred(planes, exposure)
+            light.draw(canvas, self._photometry.rates(light.magnitudes))
+        image = self.camera.blurred(canvas.planes, exposure)
         for star in (light for light in lights if self._survey.detector and isinstance(light, Star)):
             self.camera.add_wings(image, star.centre, self._photometry.rates(star.magnitudes), exposure)
         return image
@@ -203,9 +204,8 @@ class SurveyRenderer:
 
     def signal_to_noise(self, arc_light: Image, all_light: Image | None, exposure: Exposure) -> float:
         """That of a filter matched to the arcs: under the sky alone, or with `all_light`'s noise."""
-        variance = self.camera.variance(all_light, exposure)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return self.camera.signal_to_noise(arc_light, variance, exposure)
+        light = np.zeros_like(arc_light) if all_light is None else all_light
+        return self.camera.signal_to_noise(arc_light, self.camera.variance(light, exposure), exposure)
 
     def record(self, scene: Scene, rendered: Rendered, noise: Generator) -> tuple[SurveyImage, Truth]:
         """Observes the light."""
@@ -280,11 +280,7 @@ def _points(source: Star, lensing: Lensing) -> Points:
 
 def contrast(arc_light: Image, light: Image, exposure: Exposure) -> float:
     """The arcs' share of all light, averaged over the arcs' own, in the band where it is greatest."""
-    arcs = np.maximum(arc_light, 0) + np.float32(1e-30)
-    light = light + exposure.cutout.objects if exposure.cutout else light
-    return float(
-        ((arcs * (arcs / (arcs + np.maximum(light, 0)))).sum(axis=(1, 2)) / arcs.sum(axis=(1, 2))).max()
-    )
+    return pixels.share_of_light(arc_light, light + exposure.cutout.objects if exposure.cutout else light)
 
 
 def _sources(scene: Scene) -> Sequence[Light]:
@@ -298,4 +294,4 @@ def _framed(image: Image, side: int) -> Image:
 
 
 def _bands_last(planes: Image) -> Image:
-    return read_only(np.stack(list(planes), axis=-1))
+    return read_only(pixels.bands_last(planes))

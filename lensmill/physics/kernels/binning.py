@@ -34,7 +34,9 @@ def spectra_of(response: NDArray[Any], step: int) -> Image:
     return np.stack([spectra.real, spectra.imag], axis=2).transpose(0, 1, 4, 2, 3).copy()
 
 
-def binned(subpixels: Image, spectra: list[Image], step: int, first: int, pixels: int) -> Image:
+def binned(
+    subpixels: Image, spectra: list[Image], factors: list[float], step: int, first: int, pixels: int
+) -> Image:
     """The `pixels` from `first` along each axis: of one plane through each PSF, or of a plane for each."""
     size = subpixels.shape[-1] // step
     twiddles, planes = (
@@ -46,10 +48,10 @@ def binned(subpixels: Image, spectra: list[Image], step: int, first: int, pixels
     ):
         raise ValueError(f"the PSFs do not fit subpixels of the shape {subpixels.shape}")
     image = np.empty((len(spectra), pixels, pixels), np.float32)
-    for band, own in enumerate(spectra):
+    for band, (own, factor) in enumerate(zip(spectra, factors, strict=True)):
         if band < len(planes):
             transformed = _transformed(planes[band], step, twiddles)
-        _restore(transformed, own, twiddles, first, image[band])
+        _restore(transformed, own, factor, twiddles, first, image[band])
     return image
 
 
@@ -114,7 +116,9 @@ def _pick(subpixels: Image, step: int, place: int, plane: Image) -> None:
 
 
 @compiled
-def _restore(transformed: Image, spectra: Image, twiddles: Image, first: int, image: Image) -> None:
+def _restore(
+    transformed: Image, spectra: Image, factor: float, twiddles: Image, first: int, image: Image
+) -> None:
     """Multiplies and transforms back. A transform with its two parts swapped is the inverse one."""
     size, pixels = len(twiddles), len(image)
     blocks = -(-size // LANES)
@@ -142,7 +146,7 @@ def _restore(transformed: Image, spectra: Image, twiddles: Image, first: int, im
     for column in range(columns):
         done = _fft(halfway[2 * column * width * LANES :], spare, twiddles)
         for y in range(pixels):
-            store(rows, y * columns + column, load(done, 2 * (first + y) + 1))
+            store(rows, y * columns + column, spread(factor) * load(done, 2 * (first + y) + 1))
     for y in range(pixels):
         source, target = rows[y * columns * LANES :], image[y]
         for x in range(pixels):

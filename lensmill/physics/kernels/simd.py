@@ -8,11 +8,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_INDEX = ir.IntType(32)
+_VECTOR, _PAIR = (ir.VectorType(ir.FloatType(), count) for count in (LANES, 2))
+_INDEX, _MASK = ir.IntType(32), ir.IntType(LANES)
 
 
 class _LanesType(types.Type):
@@ -58,14 +59,76 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def load_from(_: Any, array: Any, start: Any) -> Any:
+    """The eight numbers from any `start`. Nothing checks the bounds."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        return builder.load(builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer()), align=4)
+
+    return _lanes(array, types.intp), lower
+
+
+@intrinsic
 def spread(_: Any, number: Any) -> Any:
     """One number in every lane."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), values[0], _INDEX(0))
-        return _shuffled(builder, first, first, [0] * LANES)
+        return _in_every_lane(builder, values[0])
 
     return _lanes(types.float32), lower
+
+
+@intrinsic
+def interpolated(_: Any, image: Any, x: Any, y: Any) -> Any:
+    """A contiguous image at eight columns and rows, bilinearly; 0 beyond its outer pixels' centres."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array, zeros = context.make_array(signature.args[0])(context, builder, values[0]), _VECTOR(None)
+        height, width = (builder.trunc(builder.extract_value(array.shape, n), _INDEX) for n in range(2))
+        are_inside = builder.and_(_within(builder, values[1], width), _within(builder, values[2], height))
+        result, hits = cgutils.alloca_once_value(builder, zeros), builder.bitcast(are_inside, _MASK)
+        with builder.if_then(builder.icmp_unsigned("!=", hits, _MASK(0))):
+            (left, across), (top, down) = (
+                _whole_and_fraction(builder, builder.select(are_inside, each, zeros)) for each in values[1:]
+            )
+            corners = builder.add(builder.mul(top, _in_every_lane(builder, width)), left)
+            upper, lower = (
+                _blended(builder, *_neighbours(builder, data, corners), across)
+                for data in (array.data, builder.gep(array.data, [width]))
+            )
+            builder.store(builder.select(are_inside, _blended(builder, upper, lower, down), zeros), result)
+        return builder.load(result)
+
+    return (_lanes(image, _lanes, _lanes), lower) if image.layout == "C" else None
+
+
+def _within(builder: Any, places: Any, length: Any) -> Any:
+    last = _in_every_lane(builder, builder.sitofp(builder.sub(length, _INDEX(1)), _VECTOR.element))
+    return builder.and_(
+        builder.fcmp_ordered(">=", places, _VECTOR(None)), builder.fcmp_ordered("<", places, last)
+    )
+
+
+def _whole_and_fraction(builder: Any, places: Any) -> tuple[Any, Any]:
+    whole = builder.fptosi(places, ir.VectorType(_INDEX, LANES))
+    return whole, builder.fsub(places, builder.sitofp(whole, _VECTOR))
+
+
+def _neighbours(builder: Any, data: Any, indices: Any) -> tuple[Any, Any]:
+    """The numbers at the indices, and those after them. Each pair is read at once."""
+    places = (builder.gep(data, [builder.extract_element(indices, _INDEX(n))]) for n in range(LANES))
+    parts = [builder.load(builder.bitcast(place, _PAIR.as_pointer()), align=4) for place in places]
+    while len(parts) > 2:
+        joined = list(range(2 * parts[0].type.count))
+        parts = [_shuffled(builder, parts[n], parts[n + 1], joined) for n in range(0, len(parts), 2)]
+    first, second = (_shuffled(builder, parts[0], parts[1], list(range(n, 2 * LANES, 2))) for n in range(2))
+    return first, second
+
+
+def _blended(builder: Any, first: Any, second: Any, share: Any) -> Any:
+    step = builder.fmul(builder.fsub(second, first), share, flags=["contract"])
+    return builder.fadd(first, step, flags=["contract"])
 
 
 @intrinsic
@@ -90,5 +153,10 @@ def transpose(_: Any, source: Any, start: Any, target: Any, target_start: Any) -
     return types.none(source, types.intp, target, types.intp), lower
 
 
+def _in_every_lane(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(number.type, LANES)(None), number, _INDEX(0))
+    return _shuffled(builder, first, first, [0] * LANES)
+
+
 def _shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, LANES)(lanes))
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(lanes))(lanes))

@@ -1,0 +1,223 @@
+"""Drawing Sérsic profiles, and the clumps in them. Places are column + i row, and radii are in subpixels."""
+
+import cmath
+import math
+
+import numpy as np
+
+from lensmill.arrays import Image, compiled, inlined, summing
+from lensmill.physics.canvas import add_image, add_line, around_cusp, span
+from lensmill.physics.grid import POINT_LIKE
+from lensmill.physics.kernels.powers import exp2, log2
+from lensmill.physics.kernels.simd import LANES
+from lensmill.physics.photometry import PerBand
+
+Form = tuple[np.float32, np.float32, np.float32]
+"""The factors of x², xy and y² in the squared elliptical radius s."""
+Law = tuple[np.float32, np.float32, np.float32, np.float32]
+"""The brightness is 2^(log_peak − 2^log_b s^power) for the first three, where s is at least the fourth."""
+
+_CUSP_SAMPLES = 24
+"""A subpixel at the cusp is averaged over this many samples a side."""
+_CORE, _NEAREST = (0.27 / _CUSP_SAMPLES) ** 2, 2.0**-16
+"""Squared radii: where a cusp has about its mean over one such sample, and the least of all."""
+_DEEPEST = 30 / math.log(2)
+"""A profile ends where it has fallen by this power of 2, lest its values become denormal and slow."""
+_LOG_DEEPEST = np.float32(math.log2(_DEEPEST))
+_STRETCH = 1024
+_COMPACT, _COMPACT_REACH, _COMPACT_UNSEEN = 0.5, 40, 1e-9
+"""Samples misjudge the flux of a profile whose radius is below the first, so it is summed to the second."""
+
+
+def half_light_radius(*parts: tuple[float, float, float]) -> float:
+    """That of several Sérsic profiles together, each given as its share of the light, radius and index."""
+    from scipy import optimize, special
+
+    terms = [(share, 2 * n, _sersic_b(n) / own ** (1 / n), 1 / n) for share, own, n in parts]
+
+    def excess(r: float) -> float:
+        return sum([share * special.gammainc(order, b * r**power) for share, order, b, power in terms]) - 0.5
+
+    radii = [radius for _, radius, _ in parts]
+    return float(optimize.brentq(excess, 0.9 * min(radii), 1.1 * max(radii), rtol=1e-3))
+
+
+@compiled
+def _sersic_b(index: float) -> float:
+    """Ciotti and Bertin (1999)."""
+    return 2 * index - 1 / 3 + 4 / (405 * index) + 46 / (25515 * index**2)
+
+
+@compiled
+def add_sersic(
+    planes: Image,
+    rates: PerBand,
+    unseen: PerBand,
+    centre: complex,
+    angle: float,
+    ratio: float,
+    radius: float,
+    index: float,
+    truncation: float,
+) -> None:
+    """The half-light `radius` is of the circle of equal area, and the `truncation` is in such radii."""
+    radius, b = max(radius, POINT_LIKE), _sersic_b(index)
+    peak = math.exp(2 * index * math.log(b) - math.lgamma(2 * index)) / (2 * math.pi * index * radius**2)
+    is_sharp = radius < 2 ** (index - 4)  # One sample on such a cusp would add a percent of the flux.
+    law = (
+        np.float32(math.log2(peak)),
+        np.float32(math.log2(b / math.log(2)) - math.log2(radius) / index),
+        np.float32(0.5 / index),
+        np.float32(_CORE if is_sharp else _NEAREST),
+    )
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    form = (
+        np.float32(ratio * cos**2 + sin**2 / ratio),
+        np.float32(2 * cos * sin * (ratio - 1 / ratio)),
+        np.float32(ratio * sin**2 + cos**2 / ratio),
+    )
+    if radius >= _COMPACT:
+        least = math.inf
+        for band in range(len(rates)):
+            least = min(least, unseen[band] / rates[band] if 0 < rates[band] < math.inf else 0.0)
+        _draw(planes, rates, least, centre, form, law, truncation * radius / ratio**0.5 + 2)
+    elif max(abs(centre.real), abs(centre.imag)) < len(planes[0]) + _COMPACT_REACH:
+        top, left = round(centre.imag) - _COMPACT_REACH, round(centre.real) - _COMPACT_REACH
+        alone = np.zeros((1, 2 * _COMPACT_REACH + 1, 2 * _COMPACT_REACH + 1), np.float32)
+        _draw(alone, np.ones(1), _COMPACT_UNSEEN, centre - complex(left, top), form, law, math.inf)
+        add_image(planes, alone[0], top, left, rates / _sum(alone.reshape(-1)))
+
+
+@compiled
+def _draw(
+    planes: Image, rates: PerBand, least: float, centre: complex, form: Form, law: Law, reach: float
+) -> None:
+    """Within `reach` along each axis, and within the isophote of the `least` brightness."""
+    side = planes.shape[1]
+    fall, xx, xy = min(max(float(law[0]) - math.log2(least), 0.0), _DEEPEST), float(form[0]), float(form[1])
+    farthest = (fall / 2 ** float(law[1])) ** (1 / float(law[2]))
+    (top, bottom), (left, right) = span(centre.imag, reach, side), span(centre.real, reach, side)
+    highest, lowest = span(centre.imag, math.sqrt(farthest * xx), side)
+    top, bottom = max(top, highest), min(bottom, lowest)
+    cusp = _cusp(centre, form, law, side)
+    cusp_top, cusp_left = around_cusp(centre.imag, side).start, around_cusp(centre.real, side).start
+    values, chords = np.empty(_STRETCH + side, np.float32), np.empty((side, 2), np.int64)
+    x = (np.arange(side) - centre.real).astype(np.float32)
+    while top < bottom:  # As many rows at a time as fill a stretch.
+        end, count = top, 0
+        while end < bottom and count < _STRETCH:
+            y = end - centre.imag
+            half = math.sqrt(max(farthest * xx - y * y, 0.0)) / xx
+            first, last = span(centre.real - y * xy / (2 * xx), half, side)
+            first = max(first, left)
+            last = max(min(first - (first - last) // LANES * LANES, right), first)
+            line, columns = values[count:], x[first:last]
+            for n in range(len(columns)):
+                line[n] = _squared(form, columns[n], np.float32(y))
+            chords[end, 0], chords[end, 1], end, count = first, last, end + 1, count + last - first
+        _to_brightness(values[:count], law)
+        rest = values
+        for row in range(top, end):
+            first, last = chords[row, 0], chords[row, 1]
+            if 0 <= row - cusp_top < len(cusp):
+                for column in range(max(first, cusp_left), min(last, cusp_left + cusp.shape[1])):
+                    rest[column - first] = cusp[row - cusp_top, column - cusp_left]
+            add_line(planes, rest[: last - first], row, first, rates)
+            rest = rest[last - first :]
+        top = end
+
+
+@compiled
+def _cusp(centre: complex, form: Form, law: Law, side: int) -> Image:
+    """The mean brightness of each subpixel around the centre. Nearer to it, the samples are denser."""
+    rows, columns = around_cusp(centre.imag, side), around_cusp(centre.real, side)
+    means, ends = (
+        np.empty((len(rows), len(columns)), np.float32),
+        np.zeros(len(rows) * len(columns) + 1, np.int64),
+    )
+    samples, number = np.empty(means.size * (_CUSP_SAMPLES + 1) ** 2, np.float32), 0
+    for row in rows:
+        for column in columns:
+            end = _sample(samples, ends[number], form, column - centre.real, row - centre.imag)
+            number += 1
+            ends[number] = end
+    _to_brightness(samples[: ends[-1]], law)
+    for number in range(means.size):
+        means.flat[number] = _mean(samples, ends[number], ends[number + 1])
+    return means
+
+
+@inlined
+def _squared(form: Form, x: np.float32, y: np.float32) -> np.float32:
+    return (form[0] * x + form[1] * y) * x + form[2] * y * y
+
+
+@compiled
+def _to_brightness(squared: Image, law: Law) -> None:
+    """In place. Short loops keep more values under way at once than one long chain of steps would."""
+    log_peak, log_b, power, core = law
+    for start in range(0, len(squared), _STRETCH):
+        part = squared[start : start + _STRETCH]
+        for n in range(len(part)):
+            part[n] = min(log_b + power * log2(max(part[n], core)), _LOG_DEEPEST)
+        for n in range(len(part)):
+            part[n] = max(log_peak - exp2(part[n]), np.float32(-126))
+        for n in range(len(part)):
+            part[n] = exp2(part[n])
+
+
+@inlined
+def _sample(samples: Image, start: int, form: Form, x: float, y: float) -> int:
+    """Appends the squared radii of a subpixel's samples, and gives their end."""
+    side = int(_CUSP_SAMPLES / max(1, 4 * max(abs(x), abs(y)) - 2)) + 1
+    step = np.float32(1 / side)
+    left, top = np.float32(x + (step - 1) / 2), np.float32(y + (step - 1) / 2)
+    for down in range(side):
+        height, first = top + step * np.float32(down), np.uint64(start + down * side)
+        for across in range(side):
+            samples[first + np.uint64(across)] = _squared(
+                form, left + step * np.float32(np.int32(across)), height
+            )
+    return start + side * side
+
+
+@inlined
+def _mean(values: Image, start: int, stop: int) -> float:
+    even = odd = np.float32(0)  # Two sums, since each addition waits for the one before.
+    for n in range(start, stop - 1, 2):
+        even, odd = even + values[np.uint64(n)], odd + values[np.uint64(n + 1)]
+    return (even + odd + (stop - start) % 2 * values[stop - 1]) / (stop - start)
+
+
+@summing
+def _sum(values: Image) -> float:
+    total = 0.0
+    for n in range(len(values)):
+        total += values[n]
+    return total
+
+
+@compiled
+def add_clumps(
+    planes: Image,
+    rates: PerBand,
+    centre: complex,
+    angle: float,
+    ratio: float,
+    radius: float,
+    draws: np.ndarray,
+) -> None:
+    """Round Gaussians that lie as a profile's light does. `draws` has three rows of uniform numbers."""
+    side, sigma, fluxes = planes.shape[1], max(0.17 * radius, 0.55), 0.1 - np.log1p(-draws[2])
+    reach, axis = int(3.5 * sigma) + 1, cmath.rect(radius / ratio**0.5, math.radians(angle))
+    for number in range(len(fluxes)):
+        offset = cmath.rect(1.7 * draws[0, number] ** 0.7, 2 * math.pi * draws[1, number])
+        place = centre + axis * complex(offset.real, ratio * offset.imag)
+        (top, bottom), (left, right) = span(place.imag, reach, side), span(place.real, reach, side)
+        across = np.exp(-((np.arange(left, right) - place.real) ** 2) / (2 * sigma**2)).astype(np.float32)
+        peak, heights = fluxes[number] / fluxes.sum() / (2 * math.pi * sigma**2), np.empty_like(rates)
+        for row in range(top, bottom):
+            height = peak * math.exp(-((row - place.imag) ** 2) / (2 * sigma**2))
+            for band in range(len(rates)):
+                heights[band] = height * rates[band]
+            add_line(planes, across, row, left, heights)
