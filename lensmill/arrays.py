@@ -11,6 +11,7 @@ Image = NDArray[np.float32]
 Positions = NDArray[np.complex128]
 """Points or vectors in a plane, as x + iy."""
 F = TypeVar("F", bound=Callable[..., Any])
+FLOAT32 = np.dtype("<f4")
 MASK_LEVEL = 1e20
 """No measurement is this large in any unit. Programs write such values, as -1e30, where data are missing."""
 
@@ -19,8 +20,8 @@ _KERNEL_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract
 
 def read_only(array: ArrayLike) -> Image:
     """Marks an array that nobody else will write to as read-only, so that records need not copy it."""
-    image = np.ascontiguousarray(array, dtype="<f4")
-    image.flags.writeable = False
+    image = np.ascontiguousarray(array, FLOAT32)
+    image.setflags(write=False)
     return image
 
 

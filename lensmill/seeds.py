@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
+_WORD = np.dtype("<u8")
+
 
 class _Hashed(ISeedSequence):
     """A generator's state as the hash of a name. NumPy's own seeding costs a twentieth of a lens."""
@@ -18,7 +20,7 @@ class _Hashed(ISeedSequence):
         self._name = name
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
-        word = "<u8" if dtype is np.uint64 else np.dtype(dtype).newbyteorder("<")
+        word = _WORD if dtype is np.uint64 else np.dtype(dtype).newbyteorder("<")
         return np.frombuffer(hashlib.shake_128(self._name.encode()).digest(8 * n_words), word, n_words)
 
 
@@ -59,4 +61,4 @@ def uniform(low: float, high: float, rng: np.random.Generator) -> float:
 
 def normal(rng: np.random.Generator) -> float:
     """One standard normal number."""
-    return float(rng.standard_normal())
+    return rng.standard_normal()

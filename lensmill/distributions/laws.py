@@ -8,6 +8,7 @@ from itertools import accumulate
 from statistics import NormalDist
 
 STANDARD_NORMAL = NormalDist()
+_LEAST = math.ulp(0)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Normal:
 
     def quantile(self, u: float) -> float:
         scale, first, last = self._range
-        share = min(max(first + u * (last - first), math.ulp(0)), 1 - 2**-53)
+        share = min(max(first + u * (last - first), _LEAST), 1 - 2**-53)
         return min(max(self.mean + scale * STANDARD_NORMAL.inv_cdf(share), self.low), self.high)
 
     def density(self, value: float) -> float:

@@ -1,7 +1,8 @@
 """Distances in a flat universe, from a table: a lens has no time for an integral."""
 
 import math
-from collections.abc import Mapping
+from array import array
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -22,6 +23,8 @@ DAYS_PER_KPC = 3.085677581e16 / _LIGHT_SPEED / 86_400 * _ARCSECOND**2
 """The delay for a path that is longer by a kpc times a square arcsecond."""
 _FARTHEST = 2000
 """The table's last redshift, beyond the microwave background's."""
+_ROWS = 2**14
+_STEP = math.log1p(_FARTHEST) / (_ROWS - 1)
 _RECORD_UNIT = 1e4
 """Records keep a critical density in 1e10 solar masses a square megaparsec: this many a square kpc."""
 
@@ -63,10 +66,17 @@ def astropy_model(cosmology: Cosmology) -> Any:
 def _table(cosmology: Cosmology) -> tuple[NDArray[np.float64], ...]:
     """Redshifts, with the comoving distance in kpc and the Hubble rate in km/s/kpc at each."""
     model = astropy_model(cosmology)
-    redshifts = np.expm1(np.linspace(0, math.log1p(_FARTHEST), 2**14))
+    redshifts = np.expm1(np.linspace(0, math.log1p(_FARTHEST), _ROWS))
     rates = model.H0.value / 1000 * model.efunc(redshifts)
     steps = np.diff(redshifts) * _LIGHT_SPEED * (1 / rates[1:] + 1 / rates[:-1]) / 2
     return redshifts, np.append(0, steps.cumsum()), rates
+
+
+@cache
+def _numbers(cosmology: Cosmology) -> tuple[Sequence[float], Sequence[float]]:
+    """The redshifts and distances again, in a form from which single numbers are quick to read."""
+    redshifts, distances, _ = _table(cosmology)
+    return array("d", redshifts), array("d", distances)
 
 
 class Plane(NamedTuple):
@@ -80,8 +90,11 @@ class Plane(NamedTuple):
     @lru_cache(maxsize=64)
     def at(cls, z: float, cosmology: Cosmology = DEFAULT_COSMOLOGY) -> "Plane":
         """The plane at a redshift."""
-        redshifts, distances, _ = _table(cosmology)
-        return cls(z, float(np.interp(z, redshifts, distances)), cosmology)
+        redshifts, distances = _numbers(cosmology)
+        within = min(max(z, 0), redshifts[-1])
+        row = min(int(math.log1p(within) / _STEP), _ROWS - 2)
+        share = (within - redshifts[row]) / (redshifts[row + 1] - redshifts[row])
+        return cls(z, distances[row] + share * (distances[row + 1] - distances[row]), cosmology)
 
     @property
     def kpc_per_arcsec(self) -> float:

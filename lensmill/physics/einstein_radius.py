@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from lensmill.arrays import Image, compiled, inlined
+from lensmill.arrays import Image, compiled, inlined, summing
 from lensmill.errors import InputError, SettingsError
 from lensmill.physics.kernels.images import bilinear
 
@@ -80,12 +80,11 @@ def einstein_radius(kappa: Image, fov: float) -> float:
     return math.sqrt(_mass_above_one(kappa.reshape(-1)) / math.pi) * fov / len(kappa)
 
 
-@compiled
+@summing
 def _mass_above_one(values: Image) -> float:
     mass = 0.0
-    for value in values:
-        if value > 1:
-            mass += value
+    for n in range(len(values)):
+        mass += np.float64(values[n]) if values[n] > 1 else 0.0
     return mass
 
 

@@ -17,7 +17,6 @@ from lensmill.physics.nfw import Floats
 
 FAINTEST_COUNTED = 0.1
 """In magnification: of the images that are counted, and of a central one that is listed."""
-_STENCIL = np.array([x + 1j * y for y in (-1, 0, 1) for x in (-1, 0, 1)])
 _FINEST = 3e-9
 """In arcseconds: half the side of a cell that is never cut again."""
 _SETTLED = 1e-5
@@ -46,8 +45,7 @@ class Cells(NamedTuple):
 
 def cells_near(source: complex, alpha: Image, grid: Grid) -> Cells:
     """Those squares of two subpixels that may hold an image, by the deflection on the grid."""
-    centres = (_sift_grid(grid.place(source), alpha) - grid.place(0)) * grid.subpixel
-    return Cells(centres, np.full(len(centres), grid.subpixel))
+    return Cells(*_sift_grid(grid.place(source), alpha, grid.place(0), grid.subpixel))
 
 
 def cells_around(grid: Grid, levels: int) -> Cells:
@@ -74,13 +72,24 @@ def solve(
                 return  # The deflection is as rough as noise.
             source, (centres, halves), is_nudged = source + _NUDGE, cells, True
             seen = [(position, reach + 100 * abs(_NUDGE)) for position, reach in seen]
-        misses = landing((centres[:, None] + halves[:, None] * _STENCIL).ravel()) - source
-        centres, halves, roots = _refine(centres, halves, misses.reshape(-1, 9), faintest, exactly)
+        landed = landing(_nine_rays(centres, halves))
+        centres, halves, roots = _refine(centres, halves, landed, source, faintest, exactly)
         for x, y, reach, magnification, trace in roots.tolist():
             position = complex(x, y)
             if all(abs(position - other) > reach + its for other, its in seen):
                 seen.append((position, reach))
                 yield PointImage(position, magnification, magnification > 0 > trace)
+
+
+@compiled
+def _nine_rays(centres: Positions, halves: Floats) -> Positions:
+    rays = np.empty(9 * len(centres), np.complex128)
+    for cell in range(len(centres)):
+        for n in range(9):
+            rays[9 * cell + n] = centres[cell] + complex(
+                halves[cell] * (n % 3 - 1), halves[cell] * (n // 3 - 1)
+            )
+    return rays
 
 
 @inlined
@@ -111,40 +120,52 @@ def _lands_elsewhere(misses: Positions, slack: float) -> bool:
 
 
 @compiled
-def _sift_grid(source: complex, alpha: Image) -> Positions:
+def _sift_grid(source: complex, alpha: Image, origin: complex, subpixel: float) -> tuple[Positions, Floats]:
     """The slack allows for single precision."""
-    found, misses = [], np.empty(9, np.complex128)
-    gaps = np.empty(alpha.shape[1], np.float32)
-    for row in range(1, alpha.shape[1] - 1, 2):
-        above, own, below, y = (
-            alpha[1, row - 1],
-            alpha[1, row],
-            alpha[1, row + 1],
-            np.float32(row - source.imag),
-        )
-        for n in range(len(gaps) - 2):
-            middle, one = own[n + 1], np.float32(1)
-            down = abs(middle - above[n + 1] - one) + abs(middle - below[n + 1] + one)
-            gaps[n] = abs(y - middle) - np.float32(4) * (
-                down + abs(middle - own[n]) + abs(middle - own[n + 2])
+    found, misses, inner = [], np.empty(9, np.complex128), alpha.shape[1] - 2
+    are_near, one = np.zeros(-(-inner // 8) * 8, np.uint8), np.float32(1)
+    zero = np.float32(0)
+    eights, x = are_near.view(np.uint64), (np.arange(1, inner + 1) - source.real).astype(np.float32)
+    for row in range(1, inner + 1, 2):
+        y = np.float32(row - source.imag)
+        for n in range(inner):
+            are_near[n] = _may_reach(alpha, 0, row, n, x[n], one, zero) & _may_reach(
+                alpha, 1, row, n, y, zero, one
             )
-        for column in range(1, len(gaps) - 1, 2):
-            if gaps[column - 1] < 0.5:
-                for n in range(9):
-                    i, j = column + n % 3 - 1, row + n // 3 - 1
-                    misses[n] = complex(i - alpha[0, j, i], j - alpha[1, j, i]) - source
-                if not _lands_elsewhere(misses, 0.03):
-                    found.append(complex(column, row))
-    return np.array(found, np.complex128)
+        for eight in range(len(eights)):
+            for column in range(8 * eight + 1, 8 * eight + 9 if eights[eight] else 0, 2):
+                if are_near[column - 1]:
+                    for n in range(9):
+                        i, j = column + n % 3 - 1, row + n // 3 - 1
+                        misses[n] = complex(i - alpha[0, j, i], j - alpha[1, j, i]) - source
+                    if not _lands_elsewhere(misses, 0.03):
+                        found.append((complex(column, row) - origin) * subpixel)
+    return np.array(found, np.complex128), np.full(len(found), subpixel)
+
+
+@inlined
+def _may_reach(
+    alpha: Image, plane: int, row: int, left: int, start: np.float32, across: np.float32, down: np.float32
+) -> bool:
+    """Whether, along one axis, a ray misses the source by little more than it parts from its neighbours.
+
+    It starts `start` from the source. The next ones in its row and column start `across` and `down` from it.
+    """
+    above, own, below = alpha[plane, row - 1], alpha[plane, row], alpha[plane, row + 1]
+    middle = own[left + 1]
+    spread = abs(middle - above[left + 1] - down) + abs(middle - below[left + 1] + down)
+    spread += abs(middle - own[left] - across) + abs(middle - own[left + 2] + across)
+    return bool(abs(start - middle) - np.float32(4) * spread < np.float32(0.5))
 
 
 @compiled
 def _refine(
-    centres: Positions, halves: Floats, rays: Positions, faintest: float, exactly: bool
+    centres: Positions, halves: Floats, landed: Positions, source: complex, faintest: float, exactly: bool
 ) -> tuple[Positions, Floats, Floats]:
     """The cells of the next round; and each image's x, y, uncertainty, magnification and Jacobian's trace."""
     new_centres, new_halves = np.empty(9 * len(centres), np.complex128), np.empty(9 * len(centres))
     roots, cells, found = np.empty((len(centres), 5)), 0, 0
+    rays = (landed - source).reshape(-1, 9)
     for cell in range(len(centres)):
         misses, half, nearest = rays[cell], halves[cell], math.inf
         for miss in misses:

@@ -35,6 +35,10 @@ class LightPaths:
 
     def landing(self, positions: Positions) -> Positions:
         """Where rays from these positions in the image meet the source's plane."""
+        if len(self._planes) == 1 and len(lenses := self._planes[0][1]) == 1:
+            deflect, planes = lenses[0]
+            if planes.source == self._source:
+                return positions - deflect(positions)
         return self._followed(positions)[0]
 
     def delays(self, images: Sequence[complex], centre: complex) -> list[float]:

@@ -1,6 +1,7 @@
 """From one magnitude and a redshifted spectrum to a magnitude in each band."""
 
 import math
+from array import array
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Literal
@@ -16,14 +17,21 @@ from lensmill.physics.spectra import LOG_NANOMETRES, coleman_template
 Template = Literal["elliptical", "spiral", "late_spiral", "irregular", "flat"]
 PerBand = NDArray[np.float64]
 _FILES = {"elliptical": "E", "spiral": "Sbc", "late_spiral": "Scd", "irregular": "Im"}
+_FIRST, _STEP = float(LOG_NANOMETRES[0]), float(np.ptp(LOG_NANOMETRES)) / (len(LOG_NANOMETRES) - 1)
 TYPES = {"elliptical": 0, "spiral": 1, "late_spiral": 2, "irregular": 3}
 """Each template's place in the sequence of `Stars.type`."""
 
 
 @cache
-def _cumulative_flux(template: Template) -> PerBand:
+def _cumulative_flux(template: Template) -> Sequence[float]:
     """The integral of f_ν over ln λ."""
-    return LOG_NANOMETRES if template == "flat" else coleman_template(_FILES[template]).cumsum()
+    return array("d", LOG_NANOMETRES if template == "flat" else coleman_template(_FILES[template]).cumsum())
+
+
+def _up_to(sums: Sequence[float], log_nanometres: float) -> float:
+    place = min(max((log_nanometres - _FIRST) / _STEP, 0), len(sums) - 1)
+    row = min(int(place), len(sums) - 2)
+    return sums[row] + (place - row) * (sums[row + 1] - sums[row])
 
 
 class Photometry:
@@ -33,8 +41,7 @@ class Photometry:
         self._names = [band.name for band in bands]
         self.reference_band = reference_band or self._names[0]
         self._reference = self._names.index(self.reference_band)
-        self._edges = np.log([band.wavelengths for band in bands]).T
-        self._widths = (self._edges[1] - self._edges[0]).tolist()
+        self._edges = np.log([band.wavelengths for band in bands]).tolist()
         self._zero_points = {band.name: band.zero_point for band in bands}
         self.zero_points = np.array([band.zero_point for band in bands])
 
@@ -62,8 +69,8 @@ class Photometry:
 
     def _spectrum(self, template: Template, z: float) -> list[float]:
         """Magnitudes, up to a constant. For so few numbers, plain Python is quicker than NumPy."""
-        ends = np.interp(self._edges - math.log1p(z), LOG_NANOMETRES, _cumulative_flux(template)).tolist()
+        sums, shift = _cumulative_flux(template), math.log1p(z)
         return [
-            -2.5 * math.log10((high - low) / width)
-            for low, high, width in zip(*ends, self._widths, strict=True)
+            -2.5 * math.log10((_up_to(sums, high - shift) - _up_to(sums, low - shift)) / (high - low))
+            for low, high in self._edges
         ]

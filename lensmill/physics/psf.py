@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lensmill.arrays import Image
+from lensmill.arrays import Image, compiled
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.errors import SettingsError
 from lensmill.physics.bands import Band, GaussianPsf, MoffatPsf, OpticalPsf
@@ -173,6 +173,11 @@ def gaussian_taps(fwhm: float, side: int, pixels: int, fov: float, convention: C
     """The PSF along one axis, with sum 1. The PSF itself is the outer product of this with itself."""
     centre = side // 2 - (0.5 if convention == "censai" and pixels % 2 == 0 else 0)
     sigma = max(fwhm / _FWHM_PER_SIGMA / pixel_spacing(convention, fov, pixels), 1e-9)
+    return _gaussian(side, float(centre), sigma)
+
+
+@compiled
+def _gaussian(side: int, centre: float, sigma: float) -> Image:
     squared = (np.arange(side) - centre) ** 2
     taps = np.exp((squared.min() - squared) / (2 * sigma**2))
     return (taps / taps.sum()).astype(np.float32)

@@ -156,26 +156,24 @@ class Spectra:
             dust.append(attenuation(rest) @ weights)
             middle = float(np.log(nanometres) @ weights)
             stars.append([_extended(middle, _STELLAR_BANDS, star) for star in _STELLAR_LOCUS])
-        self._fluxes: list[list[list[float]]] = np.transpose(fluxes, (2, 1, 0)).tolist()
-        self._dust: list[list[float]] = np.transpose(dust).tolist()
+        self._table = np.dstack([np.transpose(fluxes, (2, 0, 1)), np.transpose(dust)]).copy()
+        """For each redshift and band: each template's flux, and then the dust's attenuation."""
         self._stars: list[list[float]] = np.transpose(stars).tolist()
 
     def galaxy(self, stars: Stars, z: float, rest: float = REST_B) -> list[float]:
         """Of a galaxy at `z`, less its magnitude at the wavelength `rest` in its own frame."""
-        row = _row_of(z)
         first, share = _between(stars.type, STARBURST)
         at_rest, rest_dust = _rest_fluxes(rest)
         scale = at_rest[first] + share * (at_rest[first + 1] - at_rest[first])
         return [
-            stars.dust * (dust - rest_dust) - 2.5 * math.log10((old + share * (young - old)) / scale)
-            for old, young, dust in zip(*self._fluxes[row][first : first + 2], self._dust[row], strict=True)
+            stars.dust * (band[-1] - rest_dust)
+            - 2.5 * math.log10((band[first] + share * (band[first + 1] - band[first])) / scale)
+            for band in self._table[_row_of(z)].tolist()
         ]
 
     def quasar(self, dust: float, z: float) -> list[float]:
         """Of a power law with broad lines, reddened as a galaxy is."""
-        row = _row_of(z)
-        pairs = zip(self._fluxes[row][-1], self._dust[row], strict=True)
-        return [dust * each - 2.5 * math.log10(flux) for flux, each in pairs]
+        return [dust * each - 2.5 * math.log10(flux) for *_, flux, each in self._table[_row_of(z)].tolist()]
 
     def star(self, type: float) -> list[float]:
         """Of a dwarf, less its i. From 0 to 8, `type` runs through A0, F5, G2, K0, K5, M0, M2, M4 and M6."""

@@ -1,6 +1,7 @@
 """The `cuts` of a recipe that has a `survey`."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field, model_validator
@@ -55,13 +56,14 @@ class SurveyCuts(Settings):
 
     def failed_by(self, truth: Mapping[str, Any]) -> str | None:
         """The first cut that a candidate fails, of those that its truth so far decides."""
-        for name in _LIMITS:
-            limit = getattr(self, name)
-            side, _, column = name.partition("_")
-            if (
-                limit is not None
-                and column in truth
-                and (truth[column] < limit if side == "min" else truth[column] > limit)
-            ):
+        for name, column, is_least, limit in self._limits:
+            if column in truth and (truth[column] < limit if is_least else truth[column] > limit):
                 return name
         return "resolved" if self.resolved and truth.get("resolved") is False else None
+
+    @cached_property
+    def _limits(self) -> list[tuple[str, str, bool, float]]:
+        given = (name for name in _LIMITS if getattr(self, name) is not None)
+        return [
+            (name, name.partition("_")[2], name.startswith("min_"), getattr(self, name)) for name in given
+        ]

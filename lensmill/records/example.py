@@ -21,7 +21,7 @@ Values = tuple[bytes, ...] | NDArray[np.int64] | NDArray[np.float32]
 Encodable = Values | tuple[memoryview] | int | float
 Features = dict[str, Encodable]
 
-_NUMBERS = (int, float)
+_FLOAT = struct.Struct("<f")
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 _LARGEST = {"<f4": 3.4028235e38, "<i8": 2**63 - 1}
 _JPEG_OR_PNG = re.compile(rb"\xff\xd8\xff|\x89PNG")
@@ -106,8 +106,10 @@ def encode_example(features: Mapping[str, Encodable]) -> bytes:
     parts: list[bytes | memoryview] = []
     for key in sorted(features):
         values = features[key]
-        if isinstance(values, _NUMBERS):
-            parts.append(_number_entry(key, values))
+        if isinstance(values, float):
+            parts += (_float_head(key), _FLOAT.pack(values + 0.0))
+        elif isinstance(values, int):
+            parts.append(_integer_entry(key, values))
         elif isinstance(values, tuple) and len(values) == 1:
             parts += (_single_head(key, len(values[0])), values[0])
         elif isinstance(values, tuple):
@@ -120,11 +122,15 @@ def encode_example(features: Mapping[str, Encodable]) -> bytes:
     return b"".join([_tag(1, sum(map(len, parts))), *parts])
 
 
-@lru_cache(maxsize=256, typed=True)
-def _number_entry(key: str, number: int | float) -> bytes:
-    """Most of a record's numbers are the same as the last record's."""
-    if isinstance(number, float):
-        return _packed_entry(key, _FLOAT_LIST, struct.pack("<f", number + 0.0))
+@lru_cache(maxsize=1024)
+def _float_head(key: str) -> bytes:
+    """What precedes the only float of a feature."""
+    return _packed_entry(key, _FLOAT_LIST, bytes(_FLOAT.size))[: -_FLOAT.size]
+
+
+@lru_cache(maxsize=256)
+def _integer_entry(key: str, number: int) -> bytes:
+    """Most of a record's integers are the same as the last record's."""
     return _packed_entry(key, _INT64_LIST, _varint(number))
 
 

@@ -5,13 +5,13 @@ import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lensmill.arrays import Image, as_float32, read_only
+from lensmill.arrays import FLOAT32, Image, as_float32, read_only
 from lensmill.errors import InputError
 from lensmill.records.example import Encodable, Values, as_values, decode_example, encode_example, is_image
 from lensmill.records.extras import as_extras, restored_extras, stored_extras
@@ -35,25 +35,31 @@ class Record:
     """Features that lensmill does not know, by key. Numbers, text, lists of them and arrays may be added."""
     slot: Slot | None = field(default=None, repr=False)
     """The record's place in a planned dataset. It is neither stored nor compared."""
-    _sizes: dict[str, int] = field(init=False, repr=False)
+    _sizes: Mapping[str, int] = field(init=False, repr=False)
     _parsed_from: tuple[bytes, Mapping[str, Values]] | None = field(init=False, repr=False, default=None)
 
     def __post_init__(self) -> None:
         values = vars(self)
-        sizes = values["_sizes"] = {}
+        shapes = []
         for name, feature in self.features().items():
             if (value := values[name]) is None:
                 if not feature.optional:
                     raise InputError(f"a {self.kind} record needs {feature.key!r}")
+            elif feature.type == "float":
+                values[name] = as_float32(value)
+            elif feature.type == "int64":
+                values[name] = operator.index(value)
             elif feature.type == "array":
-                values[name] = _as_array(value, feature, sizes)
-            elif feature.type == "text":
-                values[name] = tuple(map(str, value))
+                values[name] = np.asarray(value)
+                shapes.append((name, values[name].shape))
             else:
-                values[name] = as_float32(value) if feature.type == "float" else operator.index(value)
+                values[name] = tuple(map(str, value))
+        values["_sizes"] = self._sizes_of(tuple(shapes))
+        for name, _ in shapes:
+            values[name] = _owned(values[name])
         if self.extras and (taken := self.keys().intersection(self.extras)):
             raise InputError(f"{min(taken)!r} is a feature of {self.kind} records, so it cannot be an extra")
-        values["extras"] = MappingProxyType(as_extras(self.extras))
+        values["extras"] = MappingProxyType(as_extras(self.extras) if self.extras else {})
 
     @classmethod
     @cache
@@ -74,6 +80,21 @@ class Record:
         """Every key that this kind declares."""
         declared = (key for feature in cls.features().values() for key in (feature.key, *feature.aliases))
         return frozenset(declared).union(cls.sides())
+
+    @classmethod
+    @lru_cache(maxsize=64)
+    def _sizes_of(cls, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Mapping[str, int]:
+        """The size features that a record's arrays show, by key. Raises if their shapes disagree."""
+        sizes: dict[str, int] = {}
+        for name, shape in shapes:
+            feature = cls.features()[name]
+            for side, length in zip(feature.shape, shape, strict=False):
+                if isinstance(side, Side):
+                    sizes.setdefault(side.key, length)
+            if len(shape) != len(feature.shape) or shape != feature.shape_for(sizes) or 0 in shape:
+                wanted = ", ".join(map(str, feature.shape))
+                raise InputError(f"{feature.key!r} must have the shape [{wanted}], not {list(shape)}")
+        return sizes
 
     @cached_property
     def token(self) -> object:
@@ -178,17 +199,11 @@ def _unpickle(kind: type[Record], data: bytes, slot: Slot | None) -> Record:
     return kind.from_bytes(data).with_slot(slot)
 
 
-def _as_array(value: Any, feature: Feature, sizes: dict[str, int]) -> Image:
-    """Checks an array's shape against `sizes`, adding the sizes that it is the first to show."""
-    image = np.asarray(value)
-    for side, length in zip(feature.shape, image.shape, strict=False):
-        if isinstance(side, Side):
-            sizes.setdefault(side.key, length)
-    if image.ndim != len(feature.shape) or image.shape != feature.shape_for(sizes) or not image.size:
-        wanted = ", ".join(map(str, feature.shape))
-        raise InputError(f"{feature.key!r} must have the shape [{wanted}], not {list(image.shape)}")
-    shared = image.flags.writeable or (isinstance(image.base, np.ndarray) and image.base.flags.writeable)
-    return read_only(np.array(image, dtype="<f4", order="C") if shared else image)
+def _owned(image: np.ndarray) -> Image:
+    """The array as float32 that nobody can change."""
+    if image.flags.writeable or (isinstance(image.base, np.ndarray) and image.base.flags.writeable):
+        return read_only(np.array(image, dtype=FLOAT32, order="C"))
+    return image if image.dtype == FLOAT32 and image.flags.c_contiguous else read_only(image)
 
 
 def _single(stored: Mapping[str, Values], key: str, wanted: str) -> Any:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from lensmill.inputs.images.hosts import image_of
 from lensmill.inputs.images.libraries import Backgrounds
 from lensmill.physics.artefacts import MASKED_VARIANCE, Artefact
 from lensmill.physics.bands import Band
+from lensmill.physics.checks import changed
 from lensmill.physics.kernels import pixels
 from lensmill.physics.noise import detector_noise
 from lensmill.physics.photometry import PerBand
@@ -109,12 +109,12 @@ class Camera:
             return SurveyConditions(host=host)
         conditions = self._optics.draw(rng)
         if host:
-            return replace(conditions, host=host)
+            return changed(conditions, host=host)
         if not self._survey.background:
-            return replace(conditions, sky={band.name: band.sky.draw(rng) for band in self._survey.bands})
+            return changed(conditions, sky={band.name: band.sky.draw(rng) for band in self._survey.bands})
         number = int(self._own_cutouts[seeds.below(len(self._own_cutouts), rng)])
         mirrored, quarter_turns = divmod(seeds.below(8, rng), 4)
-        return replace(conditions, background=Cutout(number, quarter_turns, bool(mirrored)))
+        return changed(conditions, background=Cutout(number, quarter_turns, bool(mirrored)))
 
     def exposure(self, conditions: SurveyConditions) -> Exposure | None:
         """None if most of a cut-out's pixels are missing."""

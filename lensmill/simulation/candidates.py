@@ -1,18 +1,15 @@
 """Making an example: draw, render and observe a candidate, with cheap cuts between the steps."""
 
-import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, cast
 
-import numpy as np
-
 from lensmill.distributions.joint import Shared
 from lensmill.errors import InputError, SelectionError, SettingsError
+from lensmill.physics.checks import changed
 from lensmill.physics.lights import Light, Stamp
 from lensmill.recipe.schema import LensRecipe, Recipe, SurveyRecipe
 from lensmill.recipe.survey_cuts import SurveyCuts
@@ -64,6 +61,7 @@ class Candidates(ABC):
         samplers = parents.samplers(split)
         self._prepare(self._own, {each.key: samplers[each.name] for each in sets_of(recipe, split)})
         self.labels = Labels(self._own.labels, self._sampled_rows)
+        self._has_labels = bool(self._own.labels)
 
     @staticmethod
     def of(recipe: Recipe, split: str, parents: ParentStore, maps_as_stored: bool = False) -> "Candidates":
@@ -74,7 +72,7 @@ class Candidates(ABC):
     def example(self, index: int) -> Example:
         """The first candidate for the example `index` that passes the cuts."""
         made = self._unlabelled(index)
-        return made._replace(record=self.labels.put_on(made.record, made.truth)) if self._own.labels else made
+        return made._replace(record=self.labels.put_on(made.record, made.truth)) if self._has_labels else made
 
     def _sampled_rows(self) -> Iterator[Truth]:
         """Of the first examples, and then of those of the splits that differ."""
@@ -86,7 +84,8 @@ class Candidates(ABC):
             yield from (other._unlabelled(index).truth for index in range(_SAMPLED_ROWS))
 
     def _unlabelled(self, index: int) -> Example:
-        rejected, max_attempts = Counter[str](), self._own.max_attempts
+        rejected: Counter[str] = Counter()
+        max_attempts = self._own.max_attempts
         for attempt in range(max_attempts):
             outcome = self._candidate(
                 streams := Streams(self._own.seed, self._split, index, attempt, self._joint)
@@ -132,14 +131,15 @@ class IdealisedCandidates(Candidates):
     def _candidate(self, streams: Streams) -> Accepted | str:
         renderer, cuts = self._renderer, self._cuts
         scene = self._population.draw(streams)
-        with _naming_parents(scene):
+        try:
             planes = renderer.planes(scene)
+        except (InputError, SettingsError) as error:
+            raise _naming_parents(error, scene) from None
         if cuts and (reason := selection.reason_in_planes(planes.source, planes.kappa, cuts)):
             return reason
         seen = renderer.image(planes, noise := streams["noise"])
-        if not np.isfinite(
-            seen.alpha[:, 0, 0]
-        ).all():  # An overflow anywhere reaches every pixel of a transform.
+        # An overflow anywhere reaches every pixel of a transform.
+        if not all(map(math.isfinite, seen.alpha[:, 0, 0].tolist())):
             return selection.NOT_FINITE
         if cuts and (reason := selection.reason_in_image(seen.image, seen.area_magnification, cuts)):
             return reason
@@ -172,8 +172,10 @@ class SurveyCandidates(Candidates):
             reason := cuts.failed_by({"lens_magnitude": population.lens_magnitude(scene, streams)})
         ):
             return reason
-        with _naming_parents(scene):
+        try:
             masses, smooth = scene.masses, Lensing(scene, renderer.grid)
+        except (InputError, SettingsError) as error:
+            raise _naming_parents(error, scene) from None
         radius, caustics = population.caustics(scene, smooth.einstein_radius, smooth.caustics)
         if not (scene := population.add_sources(scene, caustics, radius, streams)):
             return "z_source"
@@ -229,11 +231,11 @@ class SurveyCandidates(Candidates):
         renderer = self._renderer
         if not (exposure := self._exposure(scene, streams)):
             return "background_not_finite"
-        scene = replace(scene, conditions=exposure.conditions)
+        scene = changed(scene, conditions=exposure.conditions)
         light = renderer.foreground(scene, exposure)
         if not renderer.camera.is_countable(light, exposure):
             return selection.NOT_FINITE
-        rendered = Rendered(Lensing(scene, renderer.grid), exposure, light, None, {})
+        rendered = Rendered(None, exposure, light, None, {})
         return scene, *renderer.record(scene, rendered, streams["noise"])
 
     def _exposure(self, scene: Scene, streams: Streams) -> Exposure | None:
@@ -254,15 +256,12 @@ def _noting(shared: Shared, scene: Scene, record: Record, truth: Truth) -> Accep
                 f"name: the truth has another column that is called {name!r}; choose a new one"
             )
     notes = shared.notes | shared.named
-    return replace(scene, notes={**notes, **scene.notes}), record, notes | truth
+    return changed(scene, notes={**notes, **scene.notes}), record, notes | truth
 
 
-@contextlib.contextmanager
-def _naming_parents(scene: Scene) -> Iterator[None]:
-    """Adds the set and the id of the scene's map to any complaint about it."""
-    try:
-        yield
-    except (InputError, SettingsError) as error:
-        parent = getattr(getattr(scene.masses[0], "map", None), "kappa_id", None)
-        place = f"kappa[{scene.notes['kappa_set']}]{'' if parent is None else f', parent {parent}'}"
-        raise type(error)(f"{place}: {error}") from None
+def _naming_parents(error: Exception, scene: Scene) -> Exception:
+    """A complaint about a scene's map, with its set and its id."""
+    parent = getattr(getattr(scene.masses[0], "map", None), "kappa_id", None)
+    return type(error)(
+        f"kappa[{scene.notes['kappa_set']}]{'' if parent is None else f', parent {parent}'}: {error}"
+    )

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from numpy.random import Generator
 
 from lensmill.physics.artefacts import Artefact
+from lensmill.physics.checks import changed
 from lensmill.physics.psf import rounded_fwhm
 from lensmill.recipe.sky import Detector
 from lensmill.recipe.survey import Survey
@@ -22,10 +22,10 @@ def varied(conditions: SurveyConditions, survey: Survey, rng: Generator) -> Surv
     bands = survey.band_names
     errors = {band: _within_three(rng) for band in bands}
     if survey.spectra and (scatter := survey.spectra.calibration):
-        conditions = replace(conditions, calibration={band: scatter * each for band, each in errors.items()})
+        conditions = changed(conditions, calibration={band: scatter * each for band, each in errors.items()})
     if not (detector := survey.detector):
         return conditions
-    return replace(
+    return changed(
         conditions,
         psf_fwhm={
             band: rounded_fwhm(fwhm * math.exp(detector.seeing_scatter * _within_three(rng)))

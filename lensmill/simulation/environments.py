@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from numpy.random import Generator
 
 from lensmill.physics.abundances import Counted
+from lensmill.physics.checks import changed
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.lights import Light, Sersic
 from lensmill.physics.masses import Mass
@@ -87,7 +87,7 @@ def companion_lights(
         if rng.random() < 0.2:
             late = Counted("blue", planes.lens.z, magnitude)
             light = galaxies.plain(late, complex(mass.x, mass.y), "companion", rng)
-            yield replace(light, angle=mass.angle)
+            yield changed(light, angle=mass.angle)
             continue
         yield Sersic(
             role="companion",

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import accumulate
 from typing import Any, cast
 
 from numpy.random import Generator
 
 from lensmill.physics.abundances import typical_stars
+from lensmill.physics.checks import changed
 from lensmill.physics.cosmology import Plane
 from lensmill.physics.custom_light import CustomLight
 from lensmill.physics.lights import Light, Ring, Sersic, Spiral
@@ -203,7 +203,7 @@ class Foreground:
             radius = einstein_radius * rng.uniform(0.9, 1.7)
             disk = Ring(radius=radius, width=radius * rng.uniform(0.08, 0.18), **common)
         rest = dimmed(galaxy.magnitudes, 1 - share)
-        return replace(galaxy, magnitudes=rest, radius=galaxy.radius * (0.35 if is_spiral else 0.7)), disk
+        return changed(galaxy, magnitudes=rest, radius=galaxy.radius * (0.35 if is_spiral else 0.7)), disk
 
     def _field_galaxies(self, field: FieldGalaxies, rng: Generator, notes: Truth) -> Iterator[Sersic]:
         """They fill the image and its margin. Fainter ones are smaller and farther away."""

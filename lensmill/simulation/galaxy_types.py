@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.random import Generator
 
 from lensmill.physics import scaling
 from lensmill.physics.abundances import Counted, Family, GalaxyCounts, galaxy_counts, typical_stars
+from lensmill.physics.checks import changed
 from lensmill.physics.cosmology import Cosmology, Plane
 from lensmill.physics.lights import Clumpy, Light, Ring, Role, Sersic, Spiral
 from lensmill.physics.sersic import half_light_radius
@@ -114,8 +114,8 @@ class Galaxies:
         core, wide = 1 - outer, 2 + 3 * share
         unit = galaxy.radius / half_light_radius((1 - outer, core, galaxy.index), (outer, wide, _OUTER_INDEX))
         return [
-            replace(galaxy, radius=unit * core, magnitudes=dimmed(galaxy.magnitudes, 1 - outer)),
-            replace(galaxy, radius=unit * wide, index=_OUTER_INDEX, magnitudes=dimmed(magnitudes, outer)),
+            changed(galaxy, radius=unit * core, magnitudes=dimmed(galaxy.magnitudes, 1 - outer)),
+            changed(galaxy, radius=unit * wide, index=_OUTER_INDEX, magnitudes=dimmed(magnitudes, outer)),
         ]
 
     def plain(self, galaxy: Counted, place: complex, role: Role, rng: Generator, youth: float = 0) -> Sersic:
@@ -208,7 +208,7 @@ class Galaxies:
         if not (detector := self._survey.detector) or brightest > _HALOED:
             return star
         spikes = detector.spikes if brightest < _SPIKED else 0
-        return replace(star, halo=detector.halo, radius=detector.halo_radius, spikes=spikes)
+        return changed(star, halo=detector.halo, radius=detector.halo_radius, spikes=spikes)
 
     def _common(
         self, galaxy: Counted, stars: Stars, place: complex, role: Role, rng: Generator

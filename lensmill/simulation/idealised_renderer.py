@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 from numpy.random import Generator
 
 from lensmill.arrays import Image, read_only
@@ -19,6 +18,7 @@ from lensmill.physics.einstein_radius import (
     main_peak,
 )
 from lensmill.physics.kernels.images import scaled
+from lensmill.physics.kernels.pixels import sum_of_squares, sum_within
 from lensmill.physics.lights import FramedStamp
 from lensmill.physics.masses.convergence_map import MAP_CACHE, ConvergenceMap
 from lensmill.physics.noise import add_noise
@@ -88,14 +88,14 @@ class IdealisedRenderer:
         alpha = self._deflection(mass, planes.kappa, planes.factor)
         image = blur(arcs := warp(planes.source, optics.source_fov, alpha, fov, optics.convention), taps)
         signal_to_noise = (
-            float(np.linalg.norm(image)) / conditions.noise_rms if conditions.noise_rms else None
+            math.sqrt(sum_of_squares(image.ravel())) / conditions.noise_rms if conditions.noise_rms else None
         )
         if self._measure.image == "observed":
             add_noise(image, conditions.noise_rms, noise)
         areas = area_magnification(
             image, fov, planes.source, optics.source_fov, self._measure.signal_threshold
         )
-        return LensImage(image, alpha, taps, float(arcs.sum()), signal_to_noise, areas)
+        return LensImage(image, alpha, taps, sum_within(arcs, 0, len(arcs)), signal_to_noise, areas)
 
     def record(
         self, scene: Scene, planes: LensPlanes, seen: LensImage, noise: Generator
@@ -106,7 +106,7 @@ class IdealisedRenderer:
             add_noise(seen.image, conditions.noise_rms, noise)
         pixel = pixel_spacing(optics.convention, fov, optics.lens_pixels)
         source_pixel = pixel_spacing(optics.convention, optics.source_fov, len(planes.source))
-        source_flux = float(planes.source.sum()) * (source_pixel / pixel) ** 2
+        source_flux = sum_within(planes.source, 0, len(planes.source)) * (source_pixel / pixel) ** 2
         radius, _ = effective_radius(seen.alpha, self._peak(planes.kappa), pixel)
         truth = scene.truth()
         truth.update(

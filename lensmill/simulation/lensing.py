@@ -24,6 +24,7 @@ from lensmill.physics.lens_equation import (
 from lensmill.physics.light_paths import LightPaths, ThinLens
 from lensmill.physics.lights import Light
 from lensmill.physics.masses.halos import Halos
+from lensmill.physics.masses.power_law import joint_deflector
 from lensmill.records.slots import Truth
 from lensmill.simulation.scene import Scene
 
@@ -65,6 +66,8 @@ class Lensing:
         self._searches: dict[tuple[complex, float], tuple[list[PointImage], Iterator[PointImage]]] = {}
         """For each point: the images that were counted so far, and the search for more."""
         self._alphas: dict[float, Image] = {}
+        if all(mass.z is None for mass in scene.masses):
+            self._alphas[scene.z_source] = self._in_the_lens_plane
         self.alpha = self._alpha_to(self._planes.source)
         """Planes x and y in subpixels: a ray's position in the image, less that in the source's plane."""
 
@@ -130,6 +133,9 @@ class Lensing:
 
     def _lenses(self, grid: Grid, sampler: Callable[..., Positions] | None = None) -> Iterator[ThinLens]:
         """With a `sampler`, halos are read from their tables."""
+        if together := joint_deflector(self._scene.masses):
+            yield ThinLens(together, self._planes)
+            return
         for number, mass in enumerate(self._scene.masses):
             planes = self._scene.planes_of(mass)
             if sampler and number in self._tables:

@@ -15,6 +15,7 @@ from lensmill.physics.masses.convergence_map import ConvergenceMap
 from lensmill.recipe.schema import KappaSet, LensRecipe, Recipe
 from lensmill.records.kinds import Galaxy, KappaMap
 from lensmill.seeds import choose
+from lensmill.settings import Settings
 from lensmill.simulation.pools import ParentSampler
 from lensmill.simulation.scene import IdealisedConditions, Scene
 from lensmill.simulation.streams import Streams
@@ -45,7 +46,7 @@ class Population:
         parent = cast(
             KappaMap, self._samplers[f"kappa[{position}]"].draw(streams.index, streams.attempt, rng)
         )
-        if not getattr(settings, "augment", True):
+        if not is_augmented(settings):
             return ConvergenceMap(map=parent)
         framing = maps.draw_framing(parent, settings, rng)
         radii: dict[str, Any] = {
@@ -67,7 +68,7 @@ class IdealisedPopulation(Population):
         observation, rng = self._observation, streams["source"]
         galaxy_set, settings = self._choose("galaxies", rng)
         galaxy = self._galaxy(galaxy_set, streams.index, streams.attempt, rng)
-        framing = galaxies.draw_framing(settings, rng) if getattr(settings, "augment", True) else None
+        framing = galaxies.draw_framing(settings, rng) if is_augmented(settings) else None
         kappa_set, kappa_settings = self._choose("kappa", rng := streams["mass"])
         mass = self._map(kappa_set, kappa_settings, streams, rng, "censai_einstein_radius")
         rng = streams["conditions"]
@@ -85,3 +86,8 @@ class IdealisedPopulation(Population):
             attempt=streams.attempt,
             notes={"galaxy_set": galaxy_set, "kappa_set": kappa_set},
         )
+
+
+def is_augmented(settings: Settings) -> bool:
+    """Whether a set's parents are turned and framed. Only some kinds of set can switch that off."""
+    return bool(vars(settings).get("augment", True))

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, cast
 
 from lensmill.errors import SettingsError
 from lensmill.physics.artefacts import Artefact
-from lensmill.physics.checks import require_within
+from lensmill.physics.checks import changed, require_within
 from lensmill.physics.cosmology import (
     DEFAULT_COSMOLOGY,
     NAMED_COSMOLOGIES,
@@ -230,7 +230,7 @@ class Scene:
         names = ("z_source", *self.notes, *self._source_columns())
         nulls = dict.fromkeys(name for name in names if name.startswith(OF_THE_ARCS))
         masses = tuple(mass for mass in self.masses if (mass.z or 0) < self.z_source)
-        return replace(self, masses=masses, sources=(), notes={**self.notes, **nulls})
+        return changed(self, masses=masses, sources=(), notes={**self.notes, **nulls})
 
     def to_lenstronomy(self, band: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
         """A survey's scene in one band, by default the reference band, as lenstronomy's two dictionaries.

@@ -6,6 +6,7 @@ from lensmill.arrays import Image
 from lensmill.errors import InputError
 from lensmill.physics.convention import Convention
 from lensmill.physics.deflection import deflect, resampled
+from lensmill.physics.kernels.images import count_above, extremes, rim_exceeds
 from lensmill.physics.psf import blur
 from lensmill.physics.ray_tracing import warp
 from lensmill.recipe.idealised import Cuts, Selection
@@ -43,27 +44,23 @@ def area_magnification(
     image: Image, image_fov: float, source: Image, source_fov: float, threshold: float
 ) -> float:
     """The sky area of `image` above the threshold over that of `source`; 0 for a blank source."""
-    source_area = np.count_nonzero(source > threshold) * (source_fov / len(source)) ** 2
-    image_area = np.count_nonzero(image > threshold) * (image_fov / len(image)) ** 2
+    source_area = count_above(source.ravel(), threshold) * (source_fov / len(source)) ** 2
+    image_area = count_above(image.ravel(), threshold) * (image_fov / len(image)) ** 2
     return float(image_area / source_area) if source_area else 0.0
 
 
 def reason_in_planes(source: Image, kappa: Image, cuts: Cuts) -> str | None:
     """The first failed cut of those that need no rendering."""
-    if np.count_nonzero(source > cuts.source_signal_threshold) < cuts.min_source_signal_pixels:
+    if count_above(source.ravel(), cuts.source_signal_threshold) < cuts.min_source_signal_pixels:
         return "min_source_signal_pixels"
-    return "min_kappa" if kappa.max() < cuts.min_kappa else None
+    return "min_kappa" if extremes(kappa.ravel())[1] < cuts.min_kappa else None
 
 
 def reason_in_image(image: Image, magnification: float, cuts: Cuts) -> str | None:
     """The first failed cut of those on the image, whose magnification is `magnification`."""
     if magnification < cuts.min_magnification:
         return "min_magnification"
-    edge = cuts.edge
-    borders = (image[:edge], image[-edge:], image[:, :edge], image[:, -edge:]) if edge else ()
-    if any(border.max() > cuts.edge_signal_tolerance for border in borders):
-        return "edge_signal_tolerance"
-    return None
+    return "edge_signal_tolerance" if rim_exceeds(image, cuts.edge, cuts.edge_signal_tolerance) else None
 
 
 def rejection_reason(lens: Lens, selection: Selection, convention: Convention = "standard") -> str | None:

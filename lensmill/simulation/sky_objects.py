@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 from numpy.random import Generator
 
 from lensmill.physics.abundances import BRIGHTEST, Counted, Family, stars_per_square_arcminute, typical_stars
+from lensmill.physics.checks import changed
 from lensmill.physics.cosmology import Cosmology, Plane
+from lensmill.physics.custom_light import CustomLight
 from lensmill.physics.lights import Light, Role, Sersic, Spiral
 from lensmill.recipe.sky import SKY_CLASSES, SkyField, SkyNegatives
 from lensmill.recipe.survey import Survey
@@ -196,4 +199,5 @@ class SkyObjects:
 
 def placed(light: Light, place: complex, **changes: object) -> Light:
     """One of our lights at x + iy, with other fields changed too."""
-    return replace(light, x=place.real, y=place.imag, **changes)  # type: ignore[type-var]
+    copy: Any = replace if isinstance(light, CustomLight) else changed
+    return copy(light, x=place.real, y=place.imag, **changes)

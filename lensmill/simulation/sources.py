@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, cast
 
 from numpy.random import Generator
 
 from lensmill.physics.abundances import LensCounts
+from lensmill.physics.checks import changed
 from lensmill.physics.cosmology import Plane
 from lensmill.physics.framing import draw_shift
 from lensmill.physics.lights import Light, Stamp
@@ -59,7 +59,7 @@ class Sources:
         if isinstance(light, Stamp) and (most := min(own.crop, own.max_shift)):
             notes["galaxy_shift_x"], notes["galaxy_shift_y"] = shift = draw_shift(most, rng)
             position -= complex(*shift) * radius / (light.cleaned.half_light_radius or 1)
-        return replace(
+        return changed(
             scene, sources=(placed(light, position, radius=radius, magnitudes=magnitudes),), notes=notes
         )
 
@@ -86,7 +86,7 @@ class Sources:
         notes[f"{role}_galaxy_set"], light = shapes(rng)
         magnitudes = self._own_colours(role, light, magnitudes, scene.reference_band, notes)
         second = placed(light, position, radius=radius, magnitudes=magnitudes, z=z)
-        return replace(scene, masses=masses, sources=(*scene.sources, second), notes=notes)
+        return changed(scene, masses=masses, sources=(*scene.sources, second), notes=notes)
 
     def with_point_source(self, scene: Scene, rng: Generator) -> Scene:
         """A quasar or a supernova in the first source."""
@@ -110,7 +110,7 @@ class Sources:
             magnitudes[band] += colour.draw(rng)
         star = self._galaxies.point(magnitudes, place, "neighbour")
         point = PointSource(**vars(star), scatter=scatter, seed=seed, **curve)
-        return replace(scene, sources=(*scene.sources, point), notes=notes)
+        return changed(scene, sources=(*scene.sources, point), notes=notes)
 
     def _position(
         self,

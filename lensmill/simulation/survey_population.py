@@ -16,6 +16,7 @@ from lensmill import seeds
 from lensmill.distributions import Distribution
 from lensmill.errors import SettingsError
 from lensmill.physics.abundances import LensCounts, Pair, lens_counts
+from lensmill.physics.checks import changed
 from lensmill.physics.cosmology import Plane, Planes
 from lensmill.physics.custom_light import CustomLight
 from lensmill.physics.lights import Clumpy, Light, Sersic, Stamp
@@ -35,7 +36,7 @@ from lensmill.simulation.foreground import Foreground
 from lensmill.simulation.galaxy_types import Galaxies
 from lensmill.simulation.hosts import HostLenses
 from lensmill.simulation.pools import ParentSampler
-from lensmill.simulation.populations import Population
+from lensmill.simulation.populations import Population, is_augmented
 from lensmill.simulation.scene import Scene, SurveyConditions
 from lensmill.simulation.sky_objects import SkyObjects, SourceShape
 from lensmill.simulation.sources import Sources
@@ -182,7 +183,7 @@ class SurveyPopulation(Population):
             halos += draw_line_of_sight(
                 line_of_sight, matter, centre, planes, streams["line_of_sight"], notes
             )
-        return replace(scene, masses=(*scene.masses, *halos), notes=notes)
+        return changed(scene, masses=(*scene.masses, *halos), notes=notes)
 
     def add_foreground(
         self,
@@ -198,7 +199,7 @@ class SurveyPopulation(Population):
         lights = self._foreground.draw(
             scene, einstein_radius, magnification, is_negative, shapes, streams, notes
         )
-        return replace(
+        return changed(
             scene,
             lights=(*lights, *self._foreground.field(streams, notes)),
             conditions=conditions,
@@ -273,7 +274,7 @@ class SurveyPopulation(Population):
         centre = mass.shape(planes).centre
         if is_group and not is_map and not self._hosts:
             centre -= draw_middle(settings, others, 0.4 * self._survey.pixels * self._survey.pixel_scale, rng)
-        moved = [replace(each, x=each.x + centre.real, y=each.y + centre.imag) for each in others]
+        moved = [changed(each, x=each.x + centre.real, y=each.y + centre.imag) for each in others]
         return mass if is_map else mass.centred(centre, planes), moved
 
     def _shapes(self, index: int, attempt: int) -> SourceShape:
@@ -285,7 +286,7 @@ class SurveyPopulation(Population):
                 return position, settings.made(
                     CustomLight, rng, radius=1, magnitudes={}, angle=360 * rng.random()
                 )
-            galaxy, is_posed = self._galaxy(position, index, attempt, rng), getattr(settings, "augment", True)
+            galaxy, is_posed = self._galaxy(position, index, attempt, rng), is_augmented(settings)
             angle, mirrored = (360 * rng.random(), rng.random() < 0.5) if is_posed else (0.0, False)
             return position, Stamp(
                 galaxy=galaxy, crop=settings.crop, angle=angle, mirrored=mirrored, radius=1, magnitudes={}

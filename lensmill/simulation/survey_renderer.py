@@ -49,7 +49,8 @@ class Points(NamedTuple):
 class Rendered(NamedTuple):
     """A scene's light in the image's pixels, before any noise."""
 
-    lensing: Lensing
+    lensing: Lensing | None
+    """None for a scene without masses."""
     exposure: Exposure
     light: Image
     """All that is not lensed."""
@@ -71,6 +72,8 @@ class SurveyRenderer:
         self._photometry = Photometry(survey.bands, survey.reference_band)
         self.camera = Camera(survey, recipe.seed, recipe.parent_shares, split)
         self.grid = self.camera.grid
+        self._bands, self._zero_points = tuple(survey.band_names), read_only(self._photometry.zero_points)
+        self._reference = self._bands.index(self._photometry.reference_band)
 
     def render(self, scene: Scene, noise: Generator) -> tuple[SurveyImage, Truth]:
         """All the steps: a scene's record, and its whole truth."""
@@ -140,7 +143,9 @@ class SurveyRenderer:
                 trace_finely(portrait, zoom, place, alpha) if zoom > 1 else trace(portrait, place, alpha)
             )
         lensed = planes[0] if len(planes) == 1 else np.array(planes)
-        magnification = float(planes[self._survey.reference % len(planes)][grid.inner, grid.inner].sum())
+        magnification = pixels.sum_within(
+            planes[self._reference % len(planes)], grid.inner.start, grid.inner.stop
+        )
         return Arcs(lensed, self._photometry.rates(source.magnitudes), magnification)
 
     def is_resolved(self, scene: Scene, lensing: Lensing, arcs: Arcs | Points, exposure: Exposure) -> bool:
@@ -149,9 +154,7 @@ class SurveyRenderer:
         The images of a point source need only lie apart.
         """
         survey, radius = self._survey, _sources(scene)[0].size
-        seeing = (
-            exposure.psfs[survey.band_names.index(self._photometry.reference_band)].fwhm * survey.pixel_scale
-        )
+        seeing = exposure.psfs[self._reference].fwhm * survey.pixel_scale
         theta_e = lensing.einstein_radius or (scene.masses and getattr(scene.masses[0], "theta_e", 0)) or 0
         if any(isinstance(source, Star) for source in scene.sources):
             return bool(theta_e > seeing / 2)
@@ -194,7 +197,7 @@ class SurveyRenderer:
         for light in lights:
             light.draw(canvas, self._photometry.rates(light.magnitudes))
         image = self.camera.blurred(canvas.planes, exposure)
-        for star in (light for light in lights if self._survey.detector and isinstance(light, Star)):
+        for star in (light for light in lights if isinstance(light, Star) and self._survey.detector):
             self.camera.add_wings(image, star.centre, self._photometry.rates(star.magnitudes), exposure)
         return image
 
@@ -209,26 +212,22 @@ class SurveyRenderer:
 
     def record(self, scene: Scene, rendered: Rendered, noise: Generator) -> tuple[SurveyImage, Truth]:
         """Observes the light."""
-        survey, camera, grid = self._survey, self.camera, self.grid
+        survey, camera = self._survey, self.camera
         lensing, exposure, light, arc_light, measured = rendered
-        truth = scene.truth() | lensing.measured | {"effective_einstein_radius": lensing.einstein_radius}
+        truth = scene.truth()
+        truth.update(
+            lensing.measured if lensing else {}, effective_einstein_radius=lensing and lensing.einstein_radius
+        )
         truth |= measured if scene.sources else dict.fromkeys(_OF_A_LENS)
         truth["flux_magnification"] = truth["magnification"]
-        flux = np.float32(survey.arc_flux)
-        arcs = flux * arc_light if scene.sources and arc_light is not None else np.zeros_like(light)
-        image = camera.exposed(light := light + arcs, exposure, noise)
-        is_observed = survey.variance == "observed"
-        x, y = lensing.alpha
-        on_request = {
-            "kappa": lambda: grid.binned(np.gradient(x, axis=1) + np.gradient(y, axis=0)) / 2,
-            "source": lambda: flux * self._stored_source(scene),
-            "arcs": lambda: _bands_last(arcs),
-            "mask": lambda: (
-                camera.significance(arcs, camera.pixel_variance(light, exposure), exposure).sum(0) >= 1
-            ),
-        }
-        fields = self._from_the_truth(truth)
-        fields.update((name, read_only(on_request[name]())) for name in survey.store)
+        arcs = np.float32(survey.arc_flux) * arc_light if scene.sources and arc_light is not None else None
+        image = camera.exposed(light := light if arcs is None else light + arcs, exposure, noise)
+        is_observed, fields = survey.variance == "observed", self._from_the_truth(truth)
+        for name in survey.store:
+            own = np.zeros_like(light) if arcs is None else arcs
+            fields[name] = read_only(
+                self._on_request(name, scene, rendered._replace(light=light, arc_light=own))
+            )
         if survey.stretch:
             fields["rgb"] = read_only(stretched(image, survey))
         if "object_id" in truth:
@@ -239,11 +238,26 @@ class SurveyRenderer:
                 camera.pixel_variance(image if is_observed else light, exposure, is_observed)
             ),
             psf=_bands_last(np.array([psf.image for psf in exposure.psfs])),
-            bands=tuple(survey.band_names),
-            zero_point=self._photometry.zero_points.astype(np.float32),
+            bands=self._bands,
+            zero_point=self._zero_points,
             pixel_scale=survey.pixel_scale,
             **fields,
         ), truth
+
+    def _on_request(self, name: str, scene: Scene, seen: Rendered) -> Image:
+        """An array that a recipe may `store`. `seen` has all the light, and the arcs as they shine."""
+        camera, (lensing, exposure, light, arcs, _) = self.camera, seen
+        assert arcs is not None
+        if name == "kappa":
+            x, y = (lensing or Lensing(scene, self.grid)).alpha
+            return self.grid.binned((np.gradient(x, axis=1) + np.gradient(y, axis=0)) / 2)
+        if name == "source":
+            return np.float32(self._survey.arc_flux) * self._stored_source(scene)
+        if name == "arcs":
+            return _bands_last(arcs)
+        return np.asarray(
+            camera.significance(arcs, camera.pixel_variance(light, exposure), exposure).sum(0) >= 1
+        )
 
     def _stored_source(self, scene: Scene) -> Image:
         side, bands = self._survey.source.pixels, len(self._survey.bands)
@@ -257,13 +271,11 @@ class SurveyRenderer:
 
     def _from_the_truth(self, truth: Truth) -> dict[str, Any]:
         fields: dict[str, Any] = {name: truth.get(name) or 0 for name in SurveyImage.truth_fields()}
-        fields |= {
-            name: NO_PARENT
-            for name in ("galaxy_set", "galaxy_id", "kappa_set", "kappa_id")
-            if truth.get(name) is None
-        }
+        for name in ("galaxy_set", "galaxy_id", "kappa_set", "kappa_id"):
+            if truth.get(name) is None:
+                fields[name] = NO_PARENT
         for name in ("lens_magnitude", "source_magnitude"):
-            fields[name] = [truth.get(f"{name}_{band}") or 0 for band in self._survey.band_names]
+            fields[name] = read_only([truth.get(f"{name}_{band}") or 0 for band in self._bands])
         return fields
 
 

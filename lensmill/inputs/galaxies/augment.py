@@ -9,7 +9,7 @@ from lensmill.arrays import MASK_LEVEL, Image, read_only
 from lensmill.errors import InputError
 from lensmill.inputs.galaxies.settings import GalaxyAugmentation
 from lensmill.physics.framing import Framing, draw_shift
-from lensmill.physics.kernels.images import scaled
+from lensmill.physics.kernels.images import scaled, to_unit_range
 from lensmill.records.kinds import Galaxy
 from lensmill.seeds import below
 
@@ -35,12 +35,7 @@ def draw_framing(augmentation: GalaxyAugmentation, rng: np.random.Generator) -> 
 def unit_range(image: Image, tukey_alpha: float = 0) -> Image:
     """Clips at 0, scales to [0, 1], and tapers with a Tukey window. A flat image becomes zeros."""
     result = scaled(image, 1)
-    if (floor := result.min()) < 0:
-        np.maximum(result, 0, out=result)
-    elif floor:
-        result -= floor
-    if (peak := result.max()) not in (0, 1):
-        result /= peak
+    to_unit_range(result.reshape(-1))
     if tukey_alpha:
         result *= _tukey_window(len(result), tukey_alpha)
     return read_only(result)

@@ -63,6 +63,17 @@ def sum_of_squares(values: Image) -> float:
 
 
 @summing
+def sum_within(image: Image, start: int, stop: int) -> float:
+    """Of the same rows and columns of one plane."""
+    total = 0.0
+    for row in range(start, stop):
+        line = image[row, start:stop]
+        for n in range(len(line)):
+            total += line[n]
+    return total
+
+
+@summing
 def share_of_light(arcs: Image, light: Image) -> float:
     """The arcs' share of all light, averaged over the arcs' own, in the band where it is greatest."""
     greatest = 0.0

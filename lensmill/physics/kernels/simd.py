@@ -70,6 +70,22 @@ def load_from(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def along(_: Any, line: Any, start: Any) -> Any:
+    """`load_from` for a view whose numbers are neighbours in memory, in either direction."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array, start = context.make_array(signature.args[0])(context, builder, values[0]), values[1]
+        is_reversed = builder.icmp_signed("<", builder.extract_value(array.strides, 0), start.type(0))
+        lowest = builder.select(is_reversed, builder.sub(start.type(1 - LANES), start), start)
+        lanes = builder.load(
+            builder.bitcast(builder.gep(array.data, [lowest]), _VECTOR.as_pointer()), align=4
+        )
+        return builder.select(is_reversed, _shuffled(builder, lanes, lanes, list(range(LANES))[::-1]), lanes)
+
+    return _lanes(line, types.intp), lower
+
+
+@intrinsic
 def spread(_: Any, number: Any) -> Any:
     """One number in every lane."""
 

@@ -2,31 +2,25 @@
 
 import cmath
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from lensmill.arrays import Image, Positions, compiled, inlined
+from lensmill.arrays import Image, Positions, compiled
 from lensmill.distributions import Drawn, DrawnSize, within
-from lensmill.physics.checks import ANY, AXIS_RATIO, POSITIVE, require_within
+from lensmill.physics.checks import ANY, AXIS_RATIO, POSITIVE, changed, require_within
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.ellipticity import Elliptical
 from lensmill.physics.grid import Ellipse, Grid
-from lensmill.physics.kernels.lines import times
-from lensmill.physics.kernels.powers import exp2, log2
-from lensmill.physics.kernels.simd import LANES, load, spread, store
+from lensmill.physics.kernels import power_laws
 from lensmill.physics.masses import Deflector, LenstronomyModels, Mass, MassSettings
-from lensmill.physics.nfw import Floats
+from lensmill.physics.masses.shear import Shear
 from lensmill.records.slots import Truth
 from lensmill.settings import Settings, as_written
-
-_NEAREST = np.float32(2.0**-16)
-"""In subpixels²: nearer the centre, the deflection falls to 0."""
-_SINGLE, _DOUBLE = 2e-6, 1e-11
-"""The smallest term of the series that counts, on the grid and at a point."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,26 +51,29 @@ class PowerLaw(Mass):
         require_within(
             self, theta_e=POSITIVE, slope=(1.01, 2.99), axis_ratio=AXIS_RATIO, angle=ANY, x=ANY, y=ANY
         )
-        require_within(self, m3=ANY, m3_angle=ANY, m4=ANY, m4_angle=ANY)
+        if self.m3 or self.m4 or self.m3_angle or self.m4_angle:
+            require_within(self, m3=ANY, m3_angle=ANY, m4=ANY, m4_angle=ANY)
 
     def deflector(self, grid: Grid, planes: Planes) -> Deflector:
-        shape, terms = self.shape(planes), np.array(self._series(self.theta_e, _DOUBLE))
-        ellipse = partial(
-            _deflection, shape.centre, shape.direction, float(self.axis_ratio), terms, self.slope - 1.0
-        )
+        ellipse = partial(power_laws.deflection, np.array([self._law], float), 0j, 0j)
         if not (self.m3 or self.m4):
             return ellipse
         return lambda positions: ellipse(positions) + self._of_multipoles(positions)
 
     def add_deflection(self, alpha: Image, grid: Grid, planes: Planes) -> None:
-        shape, power = self.shape(planes), (1 - self.slope) / 2
-        series = np.array(self._series(self.theta_e / grid.subpixel, _SINGLE), np.float32)
-        _deflect(alpha, grid.place(shape.centre), shape.direction, float(self.axis_ratio), series, power)
+        x, y, angle, ratio, theta_e, slope = map(float, self._law)
+        power_laws.add_on_grid(alpha, grid.place(complex(x, y)), angle, ratio, theta_e / grid.subpixel, slope)
         if self.m3 or self.m4:
             grid.add_to(alpha, self._of_multipoles(grid.positions().ravel()))
 
     def shape(self, planes: Planes) -> Ellipse:
         return Ellipse(complex(self.x, self.y), self.axis_ratio, self.angle)
+
+    def with_radius(self, theta_e: float) -> Self:
+        return changed(self, theta_e=theta_e)
+
+    def centred(self, centre: complex, planes: Planes) -> Self:
+        return changed(self, x=centre.real, y=centre.imag)
 
     def truth(self, planes: Planes) -> Truth:
         own = {"theta_e": self.theta_e, "slope": self.slope} | self.shape(planes).columns("mass")
@@ -95,14 +92,9 @@ class PowerLaw(Mass):
             ),
         ]
 
-    def _series(self, theta_e: float, smallest: float) -> list[float]:
-        """The coefficients of `_deflect`, the last first."""
-        ratio, power = self.axis_ratio, self.slope - 1
-        terms = [2 * (theta_e * ratio**0.5) ** power / (1 + ratio)]
-        while abs(terms[-1]) > smallest * terms[0]:
-            twice = 2 * len(terms)
-            terms.append(-terms[-1] * (1 - ratio) / (1 + ratio) * (twice - 2 + power) / (twice + 2 - power))
-        return terms[-2::-1]
+    @property
+    def _law(self) -> tuple[float, ...]:
+        return self.x, self.y, self.angle, self.axis_ratio, self.theta_e, self.slope
 
     @property
     def _multipoles(self) -> list[tuple[int, float, float]]:
@@ -157,25 +149,18 @@ class PowerLawSet(Elliptical, MassSettings):
         return PowerLaw(theta_e=theta_e, x=centre.real, y=centre.imag, **values)
 
 
-@compiled
-def _deflection(
-    centre: complex, direction: complex, ratio: float, terms: Floats, power: float, positions: Positions
-) -> Positions:
-    """`_deflect` at any positions, in double precision."""
-    axes = (positions - centre) * direction.conjugate()
-    u, v = ratio * axes.real, axes.imag.copy()
-    squared = u * u + v * v + 1e-30
-    turn_x, turn_y = (u * u - v * v) / squared, 2 * u * v / squared
-    sum_x, sum_y = np.zeros(len(u)), np.zeros(len(u))
-    for start in range(0, len(u), 512):
-        a, b, c, d = sum_x[start:][:512], sum_y[start:][:512], turn_x[start:], turn_y[start:]
-        for term in terms:
-            for n in range(len(a)):
-                a[n], b[n] = a[n] * c[n] - b[n] * d[n] + term, a[n] * d[n] + b[n] * c[n]
-    for n in range(len(u)):
-        radial = math.exp(-power / 2 * math.log(squared[n]))
-        axes[n] = radial * complex(u[n], v[n]) * complex(sum_x[n], sum_y[n]) * direction
-    return axes
+def joint_deflector(masses: Sequence[Mass]) -> Deflector | None:
+    """One for all of some masses in the lens's plane, if they are only shears and plain power laws."""
+    laws, shear, offset = [], 0j, 0j
+    for mass in masses:
+        if type(mass) is PowerLaw and mass.z is None and not (mass.m3 or mass.m4):
+            laws.append(mass._law)
+        elif type(mass) is Shear and mass.z is None:
+            gamma = complex(mass.gamma_1, mass.gamma_2)
+            shear, offset = shear + gamma, offset - gamma * complex(mass.x, -mass.y)
+        else:
+            return None
+    return partial(power_laws.deflection, np.array(laws, float), shear, offset) if laws else None
 
 
 @compiled
@@ -190,52 +175,3 @@ def _multipole_deflection(
         three, four = third * unit * unit * unit, fourth * unit * unit * unit * unit
         found[n] = unit * complex(three.real + four.real, -3 * three.imag - 4 * four.imag)
     return found
-
-
-@compiled
-def _deflect(
-    alpha: Image, centre: complex, direction: complex, ratio: float, terms: Image, power: float
-) -> None:
-    """α = R^-t z Σ aₙ (z/R)^2n for z = qx + iy along the axes, row by row so that the loops vectorise."""
-    side, q, half_t = alpha.shape[1], np.float32(ratio), np.float32(power)
-    cos, sin, left = np.float32(direction.real), np.float32(direction.imag), np.float32(centre.real)
-    width = -(-side // (2 * LANES)) * 2 * LANES
-    u, v, radial = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
-    real, imaginary = np.empty(width, np.float32), np.empty(width, np.float32)
-    for row in range(side):
-        y = np.float32(row - centre.imag)
-        for n in range(width):
-            x = np.float32(np.int32(n)) - left
-            u[n], v[n] = q * (x * cos + y * sin), y * cos - x * sin
-        for n in range(width):
-            radial[n] = squared = u[n] * u[n] + v[n] * v[n] + np.float32(1e-20)
-            inverse = np.float32(1) / squared
-            real[n], imaginary[n] = (u[n] * u[n] - v[n] * v[n]) * inverse, (u[n] + u[n]) * v[n] * inverse
-        for n in range(width):
-            radial[n] = half_t * log2(max(radial[n], _NEAREST))
-        for n in range(width):
-            radial[n] = exp2(radial[n])
-        for block in range(0, width // LANES, 2):  # Two at a time, since each step waits for the one before.
-            turn, other_turn = _at(real, imaginary, block), _at(real, imaginary, block + 1)
-            total = other = spread(terms[0]), spread(0.0)
-            for number in range(1, len(terms)):
-                total, other = _step(total, turn, terms[number]), _step(other, other_turn, terms[number])
-            for place, series in ((block, total), (block + 1, other)):
-                along, across = times(series, _at(u, v, place))
-                store(real, place, load(radial, place) * (along * spread(cos) - across * spread(sin)))
-                store(imaginary, place, load(radial, place) * (along * spread(sin) + across * spread(cos)))
-        for plane, component in ((alpha[0, row], real), (alpha[1, row], imaginary)):
-            for n in range(side):
-                plane[n] += component[n]
-
-
-@inlined
-def _at(real: Image, imaginary: Image, block: int) -> Any:
-    return load(real, block), load(imaginary, block)
-
-
-@inlined
-def _step(total: Any, turn: Any, term: np.float32) -> Any:
-    """One of Horner's."""
-    real, imaginary = times(total, turn)
-    return real + spread(term), imaginary
