@@ -20,7 +20,11 @@ _KERNEL_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract
 
 def read_only(array: ArrayLike) -> Image:
     """Marks an array that nobody else will write to as read-only, so that records need not copy it."""
-    image = np.ascontiguousarray(array, FLOAT32)
+    image = np.asarray(array)
+    if (
+        image.dtype != FLOAT32 or not image.flags.c_contiguous
+    ):  # Else NumPy may give a view of a writable array.
+        image = np.ascontiguousarray(image, FLOAT32)
     image.setflags(write=False)
     return image
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from lensmill.arrays import Image, compiled, inlined
 from lensmill.physics.grid import Grid
+from lensmill.physics.kernels.images import add_line
 from lensmill.physics.photometry import PerBand
 
 WHOLE_FLUX = np.ones(1)
@@ -40,15 +41,6 @@ def add_image(planes: Image, image: Image, top: int, left: int, rates: PerBand) 
     first, last = max(-left, 0), min(image.shape[1], side - left)
     for row in range(max(-top, 0), min(len(image), side - top) if first < last else 0):
         add_line(planes, image[row, first:last], top + row, left + first, rates)
-
-
-@inlined
-def add_line(planes: Image, line: Image, row: int, left: int, rates: PerBand) -> None:
-    """The line must lie within the planes."""
-    for band in range(len(planes)):
-        rate, target = np.float32(rates[band]), planes[band, row, left:]
-        for column in range(len(line)):
-            target[column] += rate * line[column]
 
 
 @inlined

@@ -6,8 +6,10 @@ import math
 import numpy as np
 
 from lensmill.arrays import Image, compiled, inlined, summing
-from lensmill.physics.canvas import add_image, add_line, around_cusp, span
+from lensmill.physics.canvas import add_image, around_cusp, span
 from lensmill.physics.grid import POINT_LIKE
+from lensmill.physics.kernels import smooth
+from lensmill.physics.kernels.images import add_line
 from lensmill.physics.kernels.powers import exp2, log2
 from lensmill.physics.kernels.simd import LANES
 from lensmill.physics.photometry import PerBand
@@ -25,6 +27,8 @@ _DEEPEST = 30 / math.log(2)
 """A profile ends where it has fallen by this power of 2, lest its values become denormal and slow."""
 _LOG_DEEPEST = np.float32(math.log2(_DEEPEST))
 _STRETCH = 1024
+_THINNEST, _FINEST = 3, 1e-5
+"""The least minor axis whose outskirts are interpolated; the least tolerance, over the half-light level."""
 _COMPACT, _COMPACT_REACH, _COMPACT_UNSEEN = 0.5, 40, 1e-9
 """Samples misjudge the flux of a profile whose radius is below the first, so it is summed to the second."""
 
@@ -80,25 +84,69 @@ def add_sersic(
         least = math.inf
         for band in range(len(rates)):
             least = min(least, unseen[band] / rates[band] if 0 < rates[band] < math.inf else 0.0)
-        _draw(planes, rates, least, centre, form, law, truncation * radius / ratio**0.5 + 2)
+        farthest = _isophote(law, least)
+        box = _box(centre, form, farthest, truncation * radius / ratio**0.5 + 2, planes.shape[1])
+        if smooth.area(box) >= smooth.LEAST_AREA and radius * ratio**0.5 >= _THINNEST:
+            box = _add_outskirts(
+                planes, rates, max(least, _FINEST * peak * math.exp(-b)), centre, form, law, box
+            )
+        _draw(planes, rates, centre, form, law, farthest, box)
     elif max(abs(centre.real), abs(centre.imag)) < len(planes[0]) + _COMPACT_REACH:
         top, left = round(centre.imag) - _COMPACT_REACH, round(centre.real) - _COMPACT_REACH
         alone = np.zeros((1, 2 * _COMPACT_REACH + 1, 2 * _COMPACT_REACH + 1), np.float32)
-        _draw(alone, np.ones(1), _COMPACT_UNSEEN, centre - complex(left, top), form, law, math.inf)
+        place, farthest = centre - complex(left, top), _isophote(law, _COMPACT_UNSEEN)
+        _draw(
+            alone,
+            np.ones(1),
+            place,
+            form,
+            law,
+            farthest,
+            _box(place, form, farthest, math.inf, len(alone[0])),
+        )
         add_image(planes, alone[0], top, left, rates / _sum(alone.reshape(-1)))
+
+
+@inlined
+def _isophote(law: Law, brightness: float) -> float:
+    """The squared radius at which a profile has fallen to a brightness."""
+    fall = min(max(float(law[0]) - math.log2(brightness), 0.0), _DEEPEST)
+    return (fall / 2 ** float(law[1])) ** (1 / float(law[2]))
+
+
+@inlined
+def _box(centre: complex, form: Form, farthest: float, reach: float, side: int) -> smooth.Box:
+    """The subpixels within `reach` along each axis, and within the squared radius `farthest`."""
+    height, width = math.sqrt(farthest * form[0]), math.sqrt(farthest * form[2])
+    return span(centre.imag, min(reach, height), side) + span(centre.real, min(reach, width), side)
+
+
+@compiled
+def _add_outskirts(
+    planes: Image, rates: PerBand, tolerance: float, centre: complex, form: Form, law: Law, box: smooth.Box
+) -> smooth.Box:
+    """Interpolates as much of a box as it may. Gives the rest."""
+    first, rows, columns = smooth.nodes_of(box)
+    nodes, corner = np.empty((1, rows, columns), np.float32), first - centre
+    x = (corner.real + smooth.SPACING * np.arange(columns)).astype(np.float32)
+    for row in range(rows):
+        y, line = np.float32(corner.imag + smooth.SPACING * row), nodes[0, row]
+        for n in range(columns):
+            line[n] = _squared(form, x[n], y)
+    _to_brightness(nodes.reshape(-1), law)
+    rough = smooth.rough_part(nodes, box, centre, tolerance)
+    if 3 * smooth.area(rough) > 2 * smooth.area(box):
+        return box
+    smooth.add_smooth_part(planes, rates, nodes[0], box, rough)
+    return rough
 
 
 @compiled
 def _draw(
-    planes: Image, rates: PerBand, least: float, centre: complex, form: Form, law: Law, reach: float
+    planes: Image, rates: PerBand, centre: complex, form: Form, law: Law, farthest: float, box: smooth.Box
 ) -> None:
-    """Within `reach` along each axis, and within the isophote of the `least` brightness."""
-    side = planes.shape[1]
-    fall, xx, xy = min(max(float(law[0]) - math.log2(least), 0.0), _DEEPEST), float(form[0]), float(form[1])
-    farthest = (fall / 2 ** float(law[1])) ** (1 / float(law[2]))
-    (top, bottom), (left, right) = span(centre.imag, reach, side), span(centre.real, reach, side)
-    highest, lowest = span(centre.imag, math.sqrt(farthest * xx), side)
-    top, bottom = max(top, highest), min(bottom, lowest)
+    """Each subpixel of a box, out to the squared radius `farthest`."""
+    (top, bottom, left, right), side, xx, xy = box, planes.shape[1], float(form[0]), float(form[1])
     cusp = _cusp(centre, form, law, side)
     cusp_top, cusp_left = around_cusp(centre.imag, side).start, around_cusp(centre.real, side).start
     values, chords = np.empty(_STRETCH + side, np.float32), np.empty((side, 2), np.int64)

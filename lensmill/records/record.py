@@ -203,7 +203,7 @@ def _owned(image: np.ndarray) -> Image:
     """The array as float32 that nobody can change."""
     if image.flags.writeable or (isinstance(image.base, np.ndarray) and image.base.flags.writeable):
         return read_only(np.array(image, dtype=FLOAT32, order="C"))
-    return image if image.dtype == FLOAT32 and image.flags.c_contiguous else read_only(image)
+    return read_only(image)
 
 
 def _single(stored: Mapping[str, Values], key: str, wanted: str) -> Any:

@@ -33,18 +33,17 @@ def add_resampled(alpha: Image, side: int, table: Image, corner: complex, step: 
             source, target = table[plane, top + row], rows[row]
             for n in range(side):
                 first = firsts[n]
-                near = across[0, n] * source[first] + across[1, n] * source[first + np.uint32(1)]
+                nearer = across[0, n] * source[first] + across[1, n] * source[first + np.uint32(1)]
                 far = (
                     across[2, n] * source[first + np.uint32(2)] + across[3, n] * source[first + np.uint32(3)]
                 )
-                target[n] = near + far
+                target[n] = nearer + far
         for row in range(side):
             first_row, down = _taps(corner.imag + row * step, table.shape[1])
-            target = alpha[plane, row]
-            for tap in range(4):
-                weight, source = np.float32(down[tap]), rows[first_row - top + tap]
-                for n in range(side):
-                    target[n] += weight * source[n]
+            target, near = alpha[plane, row], rows[first_row - top :]
+            a, b, c, d = np.float32(down[0]), np.float32(down[1]), np.float32(down[2]), np.float32(down[3])
+            for n in range(side):
+                target[n] += a * near[0, n] + b * near[1, n] + c * near[2, n] + d * near[3, n]
 
 
 @compiled

@@ -20,6 +20,15 @@ def bilinear(image: Image, x: float, y: float) -> float:
     return value
 
 
+@inlined
+def add_line(planes: Image, line: Image, row: int, left: int, rates: np.ndarray) -> None:
+    """Adds a line, times each plane's rate, to a row from the column `left`. It must fit."""
+    for band in range(len(planes)):
+        rate, target = np.float32(rates[band]), planes[band, row, left:]
+        for column in range(len(line)):
+            target[column] += rate * line[column]
+
+
 def scaled(image: Image, factor: float) -> Image:
     """Any view of an image, times `factor`, as a new contiguous one."""
     result = np.empty(image.shape, dtype=np.float32)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lensmill.arrays import Image, Positions, compiled, inlined
+from lensmill.physics.kernels import smooth
 from lensmill.physics.kernels.lines import times
 from lensmill.physics.kernels.powers import exp2, log2
 from lensmill.physics.kernels.simd import LANES, load, spread, store
@@ -19,6 +20,8 @@ _NEAREST = np.float32(2.0**-16)
 """In subpixels²: nearer the centre, the deflection falls to 0."""
 _SINGLE, _DOUBLE = 2e-6, 1e-11
 """The smallest term of the series that counts, on the grid and at a point."""
+_TOLERANCE = 2e-4
+"""In subpixels: of an interpolated deflection."""
 _STRETCH = 512
 
 
@@ -79,14 +82,49 @@ def _add_at_points(
 def add_on_grid(
     alpha: Image, centre: complex, angle: float, ratio: float, theta_e: float, slope: float
 ) -> None:
-    """In single precision and in subpixels, row by row so that the loops vectorise."""
-    side, terms = alpha.shape[1], _series(theta_e, slope, ratio, _SINGLE).astype(np.float32)
+    """In single precision and in subpixels. Far from the centre it is interpolated."""
+    terms, side = _series(theta_e, slope, ratio, _SINGLE).astype(np.float32), alpha.shape[1]
+    box = 0, side, 0, side
+    if smooth.area(box) >= smooth.LEAST_AREA:
+        first, count, _ = smooth.nodes_of(box)
+        nodes = np.zeros((2, count, count), np.float32)
+        _add_in_box(
+            nodes, first - centre, float(smooth.SPACING), angle, ratio, slope, terms, (0, count, 0, count)
+        )
+        rough = smooth.rough_part(nodes, box, centre, _TOLERANCE)
+        if 3 * smooth.area(rough) < 2 * smooth.area(box):
+            for plane in range(2):
+                smooth.add_smooth_part(alpha[plane : plane + 1], np.ones(1), nodes[plane], box, rough)
+            box = rough
+    _add_in_box(alpha, -centre, 1.0, angle, ratio, slope, terms, box)
+
+
+@compiled
+def _add_in_box(
+    alpha: Image,
+    first: complex,
+    step: float,
+    angle: float,
+    ratio: float,
+    slope: float,
+    terms: Image,
+    box: smooth.Box,
+) -> None:
+    """`alpha` starts at `first` from the centre, and goes by `step`. Each loop over a row vectorises."""
+    top, bottom, left, right = box
     cos, sin = np.float32(math.cos(math.radians(angle))), np.float32(math.sin(math.radians(angle)))
-    width, q, half_t = -(-side // (3 * LANES)) * 3 * LANES, np.float32(ratio), np.float32((1 - slope) / 2)
-    x, rows = (np.arange(width) - centre.real).astype(np.float32), np.empty((5, width), np.float32)
+    width, q, half_t = (
+        -((left - right) // (3 * LANES)) * 3 * LANES,
+        np.float32(ratio),
+        np.float32((1 - slope) / 2),
+    )
+    x, rows = (
+        (first.real + step * (left + np.arange(width))).astype(np.float32),
+        np.empty((5, width), np.float32),
+    )
     u, v, radial, real, imaginary = rows[0], rows[1], rows[2], rows[3], rows[4]
-    for row in range(side):
-        y = np.float32(row - centre.imag)
+    for row in range(top, bottom):
+        y = np.float32(first.imag + step * row)
         for n in range(width):
             u[n], v[n] = q * (x[n] * cos + y * sin), y * cos - x[n] * sin
         for n in range(width):
@@ -110,8 +148,8 @@ def add_on_grid(
                 along, across = times(series, _at(u, v, place))
                 store(real, place, load(radial, place) * (along * spread(cos) - across * spread(sin)))
                 store(imaginary, place, load(radial, place) * (along * spread(sin) + across * spread(cos)))
-        for plane, component in ((alpha[0, row], real), (alpha[1, row], imaginary)):
-            for n in range(side):
+        for plane, component in ((alpha[0, row, left:], real), (alpha[1, row, left:], imaginary)):
+            for n in range(right - left):
                 plane[n] += component[n]
 
 
