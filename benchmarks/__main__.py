@@ -21,6 +21,8 @@ NAMES = (
     "loaders",
     "converters",
     "survey",
+    "presets",
+    "fresh",
     "sky",
     "hosts",
     "particles",

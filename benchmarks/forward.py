@@ -61,7 +61,7 @@ def write_scenes(folder: Path, pixels: int) -> Path:
 @contextlib.contextmanager
 def contender(name: str, folder: Path) -> Iterator[Callable[[Path], float]]:
     """A library in a process of its own, as a function from scenes to CPU seconds for each."""
-    python = sys.executable if name == "lensmill" else _peers_python()
+    python = sys.executable if name == "lensmill" else peers_python()
     command = [python, "-m", "benchmarks.contenders.forward_models", name]
     with subprocess.Popen(
         command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -75,7 +75,7 @@ def contender(name: str, folder: Path) -> Iterator[Callable[[Path], float]]:
         yield timer
 
 
-def _peers_python() -> Path:
+def peers_python() -> Path:
     """The peers' own environment, which is made on first use."""
     python = PEERS / "bin" / "python"
     if not list(PEERS.glob("lib/*/site-packages/lenstronomy")):

@@ -29,6 +29,8 @@ class Usage(NamedTuple):
     cpu: float
     gigabytes: float
     """The peak of the sum of resident memory, sampled twice a second; shared pages count in each process."""
+    machine: float
+    """The CPU time of the whole machine meanwhile, which has the kernel's own writing too."""
 
 
 def start(*command: object) -> subprocess.Popen[str]:
@@ -40,6 +42,7 @@ def start(*command: object) -> subprocess.Popen[str]:
 def measure(*command: object) -> Usage:
     """Runs a command, which must succeed."""
     began, cpu, peak = time.perf_counter(), _children_cpu(), 0
+    busy = _machine_cpu()
     process = start(*command)
     while True:
         try:
@@ -51,7 +54,12 @@ def measure(*command: object) -> Usage:
                 peak = max(peak, sum(each.memory_info().rss for each in (parent, *parent.children(True))))
     if process.returncode:
         raise RuntimeError(printed)
-    return Usage(time.perf_counter() - began, _children_cpu() - cpu, peak / 1e9)
+    return Usage(time.perf_counter() - began, _children_cpu() - cpu, peak / 1e9, _machine_cpu() - busy)
+
+
+def _machine_cpu() -> float:
+    times = psutil.cpu_times()
+    return sum(getattr(times, name, 0) for name in ("user", "nice", "system", "irq", "softirq"))
 
 
 def _children_cpu() -> float:

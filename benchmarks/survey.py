@@ -2,48 +2,37 @@
 
 import json
 import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pyarrow import parquet
 
 from benchmarks.contenders.lenstronomy_scenes import Scene
-from benchmarks.measure import LENSMILL, measure, report, require, steady_rate
+from benchmarks.measure import LENSMILL, measure, report, require
+from benchmarks.presets import kernel_share
 from lensmill import SurveyImage, read_dataset
 from lensmill.recipe.loading import load_recipe
+from lensmill.records.slots import Truth
 from lensmill.runs.examples import ExampleProducer
 
 COUNT = 100
-PRESETS = ("hst", "euclid", "lsst", "roman", "jwst", "cfhtls", "des", "kids", "hsc")
 SKY = ("population", "environment", "field", "spectra", "detector", "negatives")
 
 
 def run(folder: Path, rounds: int) -> None:
     for name in ("euclid", "lsst"):
         _compare(name, folder / name, rounds)
-    for name in PRESETS:
-        count, out = 600 if name in ("hst", "jwst") else 3000, folder / f"all_{name}"
-        measure(
-            *LENSMILL,
-            "run",
-            name,
-            f"--count={count * 10 // 9}",
-            "--examples_per_shard=100",
-            "--output_dir",
-            out,
-        )
-        report(
-            f"the recipe {name}, whole job: images a second on 2 cores", steady_rate(out / "train", 100, 2)
-        )
 
 
-def _compare(name: str, folder: Path, rounds: int) -> None:
-    """A power law with shear, a Sérsic lens, a stamp as the source, a PSF image, and noise.
+def plain_scenes(name: str, folder: Path) -> tuple[dict[str, Any], list[Truth], list[SurveyImage]]:
+    """A recipe of a power law with shear, a Sérsic lens, a stamp as the source, a PSF image, and noise.
 
-    lenstronomy gets its compiled power law, convolves after binning, and is handed each finished source.
+    It comes with the truth and the records of a run, which store their sources. Its PSF is `star.npy`.
     """
     folder.mkdir()
-    np.save(folder / "star.npy", star := _star(load_recipe(name).as_json()["survey"]))
+    np.save(folder / "star.npy", _star(load_recipe(name).as_json()["survey"]))
     stamps = {"kind": "synthetic", "count": 200, "pixels": 96, "half_light_radius": 0.3, "peak_to_noise": 300}
     recipe = load_recipe(name, count=COUNT, splits=None, selection=None, galaxies=stamps).as_json()
     recipe["survey"] |= dict.fromkeys(SKY) | {"supersampling": 2, "store": ["source"]}
@@ -51,14 +40,27 @@ def _compare(name: str, folder: Path, rounds: int) -> None:
         band.update(psf={"kind": "images", "path": str(folder / "star.npy")}, sky=22)
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
     measure(*LENSMILL, "run", folder / "recipe.yaml", "--output_dir", folder / "stored")
-    survey, rows = recipe["survey"], parquet.read_table(folder / "stored/truth.parquet").to_pylist()
+    rows = parquet.read_table(folder / "stored/truth.parquet").to_pylist()
     records = [each for each in read_dataset(folder / "stored") if isinstance(each, SurveyImage)]
+    return recipe | {"survey": recipe["survey"] | {"store": []}}, rows, records
+
+
+def require_agreement(records: Sequence[SurveyImage], noiseless: Iterable[np.ndarray]) -> None:
+    """A peer's noiseless images must leave of ours little but the noise."""
+    pairs = zip(records, noiseless, strict=True)
+    residual = np.median([np.median(abs(a.image - b) / np.sqrt(a.variance)) / 0.6745 for a, b in pairs])
+    require(residual < 1.2, f"the images differ by {residual:.2f} times their noise")
+
+
+def _compare(name: str, folder: Path, rounds: int) -> None:
+    """lenstronomy has its compiled power law, convolves after binning, and is handed finished sources."""
+    recipe, rows, records = plain_scenes(name, folder)
+    survey, star = recipe["survey"], np.load(folder / "star.npy")
     numerics = {"supersampling_factor": survey["supersampling"], "supersampling_convolution": False}
     scenes = [Scene(survey, band, star, numerics, ["EPL_NUMBA", "SHEAR"]) for band in survey["bands"]]
-    timed = load_recipe(recipe | {"survey": survey | {"store": []}})
-    simulator = ExampleProducer(timed, str(folder / "stored/_pools")).simulator("")
-    times, residuals = [], []
-    for _ in range(rounds + 1):
+    simulator = ExampleProducer(load_recipe(recipe), str(folder / "stored/_pools")).simulator("")
+    times = []
+    for _ in range(3 * rounds + 1):
         began = time.process_time()
         for number in range(COUNT):
             simulator.example(number)
@@ -68,11 +70,7 @@ def _compare(name: str, folder: Path, rounds: int) -> None:
             for scene, image in zip(scenes, images[-1], strict=True):
                 scene.api.noise_for_model(image)
         times.append(np.array([between - began, time.process_time() - between]) / COUNT)
-    for record, image in zip(records, images, strict=True):
-        residuals.append(
-            np.median(np.abs(record.image - np.dstack(image)) / np.sqrt(record.variance)) / 0.6745
-        )
-    require(np.median(residuals) < 1.2, f"the images differ by {np.median(residuals):.2f} times their noise")
+    require_agreement(records, map(np.dstack, images))
     ours, theirs = np.transpose(times[1:])
     report(f"{name}: {len(scenes)} × {survey['pixels']}² pixels", 1e3 * ours, " ms")
     report(
@@ -81,6 +79,7 @@ def _compare(name: str, folder: Path, rounds: int) -> None:
         "×",
         least=12 if len(scenes) == 1 else 15,
     )
+    report("  the share of its time in compiled kernels", 100 * kernel_share(simulator, COUNT), "%")
 
 
 def _star(survey: dict) -> np.ndarray:

@@ -15,7 +15,7 @@ FLOAT32 = np.dtype("<f4")
 MASK_LEVEL = 1e20
 """No measurement is this large in any unit. Programs write such values, as -1e30, where data are missing."""
 
-_KERNEL_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_KERNEL_OPTIONS = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def read_only(array: ArrayLike) -> Image:
@@ -65,7 +65,7 @@ def inlined(function: F) -> F:
     """Compiles a helper that only kernels call, and that becomes a part of them. It can make no array."""
     import numba
 
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
+    options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
     return cast(F, numba.njit(**options, **_KERNEL_OPTIONS)(function))
 
 

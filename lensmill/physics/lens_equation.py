@@ -187,6 +187,8 @@ def _refine(
         if half > 1.01 * _SETTLED and (exactly or not is_sure):
             new_centres[cells], new_halves[cells], cells = root, max(reach, 1e-3 * half, _SETTLED), cells + 1
         elif abs(magnification) >= faintest:
-            roots[found] = root.real, root.imag, max(reach, 0.05 * half), magnification, by_x.real + by_y.imag
+            facts = root.real, root.imag, max(reach, 0.05 * half), magnification, by_x.real + by_y.imag
+            for n, fact in enumerate(facts):
+                roots[found, n] = fact
             found += 1
     return new_centres[:cells], new_halves[:cells], roots[:found]

@@ -178,9 +178,13 @@ def gaussian_taps(fwhm: float, side: int, pixels: int, fov: float, convention: C
 
 @compiled
 def _gaussian(side: int, centre: float, sigma: float) -> Image:
-    squared = (np.arange(side) - centre) ** 2
-    taps = np.exp((squared.min() - squared) / (2 * sigma**2))
-    return (taps / taps.sum()).astype(np.float32)
+    taps, nearest, total = np.empty(side, np.float32), (centre - max(round(centre), 0)) ** 2, 0.0
+    for n in range(side):
+        taps[n] = value = math.exp((nearest - (n - centre) ** 2) / (2 * sigma**2))
+        total += value
+    for n in range(side):
+        taps[n] /= total
+    return taps
 
 
 def blur(image: Image, taps: Image) -> Image:

@@ -1,6 +1,11 @@
 """Single images: reading one between its pixels, copying a rotated view of one, and what the cuts measure."""
 
+from collections.abc import Callable
+from functools import cache
+from typing import Any, cast
+
 import numpy as np
+from numba import types
 
 from lensmill.arrays import Image, compiled, inlined
 from lensmill.physics.kernels.simd import LANES, along, load, spread, store, transpose
@@ -38,10 +43,18 @@ def scaled(image: Image, factor: float) -> Image:
 
 def scale_into(target: Image, image: Image, factor: float) -> None:
     """Writes any view of an image, times `factor`, into a contiguous one."""
-    if image.dtype == np.float32:
-        _scale_into(target, image, np.float32(factor))
+    is_plane = image.ndim == 2 and image.shape == target.shape and target.flags.c_contiguous
+    if is_plane and image.dtype == target.dtype == np.float32:
+        _for_any_view()(target, image, factor)
     else:
         np.multiply(image, np.float32(factor), out=target)
+
+
+@cache
+def _for_any_view() -> Callable[[Image, Image, float], None]:
+    """Numba would compile the kernel again for each of six kinds of view. This checks no type."""
+    view = types.Array(types.float32, 2, "A", readonly=True, aligned=False)
+    return cast(Any, _scale_into).compile((types.float32[:, ::1], view, types.float32))
 
 
 @compiled
@@ -54,7 +67,7 @@ def _scale_into(target: Image, image: Image, factor: np.float32) -> None:
             for left in range(0, columns_done, LANES):
                 store(target[row], left // LANES, scale * along(image[row], left))
     elif abs(down) == image.itemsize:
-        block, turned = np.empty((2, 2 * LANES * LANES), np.float32)
+        block, turned = np.empty(2 * LANES**2, np.float32), np.empty(2 * LANES**2, np.float32)
         for top in range(0, rows_done, LANES):
             for left in range(0, columns_done, LANES):
                 for n in range(LANES):

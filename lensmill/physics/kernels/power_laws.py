@@ -84,17 +84,19 @@ def add_on_grid(
 ) -> None:
     """In single precision and in subpixels. Far from the centre it is interpolated."""
     terms, side = _series(theta_e, slope, ratio, _SINGLE).astype(np.float32), alpha.shape[1]
-    box = 0, side, 0, side
+    box = smooth.whole(side)
     if smooth.area(box) >= smooth.LEAST_AREA:
         first, count, _ = smooth.nodes_of(box)
         nodes = np.zeros((2, count, count), np.float32)
         _add_in_box(
-            nodes, first - centre, float(smooth.SPACING), angle, ratio, slope, terms, (0, count, 0, count)
+            nodes, first - centre, float(smooth.SPACING), angle, ratio, slope, terms, smooth.whole(count)
         )
         rough = smooth.rough_part(nodes, box, centre, _TOLERANCE)
         if 3 * smooth.area(rough) < 2 * smooth.area(box):
             for plane in range(2):
-                smooth.add_smooth_part(alpha[plane : plane + 1], np.ones(1), nodes[plane], box, rough)
+                smooth.add_smooth_part(
+                    alpha[plane].reshape(1, side, side), np.ones(1), nodes[plane], box, rough
+                )
             box = rough
     _add_in_box(alpha, -centre, 1.0, angle, ratio, slope, terms, box)
 

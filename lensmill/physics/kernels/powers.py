@@ -56,7 +56,7 @@ def exp(value: np.float32) -> np.float32:
 
 @inlined
 def cosine(turns: np.float32) -> np.float32:
-    """Of an angle in turns, within 4e-7."""
+    """Of an angle in turns, within 1e-6."""
     x = (turns - (turns + ROUNDER - ROUNDER)) * np.float32(np.pi)
     return np.float32(2) * _series(_COSINE, x * x) ** 2 - np.float32(1)
 

@@ -27,6 +27,12 @@ _DOWN = np.repeat(_WEIGHTS.T[..., None], LANES, axis=2).astype(np.float32, "C")
 
 
 @inlined
+def whole(side: int) -> Box:
+    """All of a grid. For a literal 0, Numba would compile each kernel that takes the box once more."""
+    return int(np.intp(0)), side, int(np.intp(0)), side
+
+
+@inlined
 def area(box: Box) -> int:
     return max(box[1] - box[0], 0) * max(box[3] - box[2], 0)
 
@@ -54,9 +60,13 @@ def rough_part(planes: Image, box: Box, centre: complex, tolerance: float) -> Bo
         for n in range(len(marks) - 2 * BORDER):
             marks[n] |= not abs(_sixth(across, n, 1)) + abs(_sixth(down, n, columns)) <= most
     for row in range(len(are_rough)):
-        marks = are_rough[row, : columns - 2 * BORDER]
-        if marks.sum():
-            first, last = int(marks.argmax()), len(marks) - int(marks[::-1].argmax())
+        first, last = columns, 0
+        for n in range(columns - 2 * BORDER):
+            first, last = (
+                min(first, n if are_rough[row, n] else columns),
+                max(last, n + 1 if are_rough[row, n] else 0),
+            )
+        if last:
             rough = (
                 min(rough[0], top + SPACING * (row - 1)),
                 max(rough[1], top + SPACING * (row + 1)),
