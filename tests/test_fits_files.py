@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import os
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from astropy.io import fits
 
 from lensmill import storage
 from lensmill.array_files.fits_files import ImageFiles
-from lensmill.array_files.plain_fits import plain_image
+from lensmill.array_files.plain_fits import PlainHdus, plain_image
 from lensmill.array_files.stacks import open_arrays, open_stack
 from lensmill.errors import InputError, JobError
 
@@ -127,3 +129,37 @@ def test_anything_else_is_left_to_astropy(tmp_path, card):
     end = content.index(b"END ")
     changed = content[:end] + card.ljust(80).encode() + content[end : 2880 - 80] + content[2880:]
     assert not any(plain_image(io.BytesIO(each)) for each in (changed, content[:-1], content + bytes(2880)))
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        fits.ImageHDU(np.arange(6, dtype="u2").reshape(2, 3)),
+        fits.ImageHDU(IMAGES[0], fits.Header({"HIERARCH A B": 1})),
+        fits.CompImageHDU(np.ones((3, 4), "i2")),
+    ],
+    ids=["offset", "long keyword", "tiled"],
+)
+def test_plain_extensions_are_read_directly_up_to_the_first_odd_one(tmp_path, odd):
+    images = [
+        np.random.default_rng(0).uniform(0, 200, (5 + number, 90 * number + 1)).astype(dtype)
+        for number, dtype in enumerate(["f4", "f8", "i2", "u1"])
+    ]
+    hdus = [fits.PrimaryHDU(images[0]), *map(fits.ImageHDU, images[1:]), odd, fits.ImageHDU(IMAGES[1])]
+    fits.HDUList(hdus).writeto(path := tmp_path / "a.fits")
+    plain = PlainHdus(io.BytesIO(path.read_bytes()))
+    assert [number for number in range(-1, 8) if plain.get(number)] == [0, 1, 2, 3]
+    with closing(ImageFiles()) as files:
+        for number in (2, 5, 0, 4, 3, 1):
+            np.testing.assert_array_equal(files.read(str(path), number), fits.getdata(path, number))
+
+
+@pytest.mark.parametrize(
+    ("lost", "number", "message"),
+    [(0, 2, "no extension 2"), (0, -1, "no extension -1"), (2000, 1, "truncated")],
+)
+def test_a_plain_extension_that_is_not_there_is_explained(tmp_path, lost, number, message):
+    fits.HDUList([fits.PrimaryHDU(IMAGES[0]), fits.ImageHDU(IMAGES[1])]).writeto(path := tmp_path / "a.fits")
+    os.truncate(path, path.stat().st_size - lost)
+    with pytest.raises(InputError, match=message):
+        ImageFiles().read(str(path), number)

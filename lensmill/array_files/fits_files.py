@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import count, islice, takewhile
 from typing import IO, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import storage
+from lensmill.array_files.plain_fits import PlainHdus
 from lensmill.damage import as_damage, not_a
 from lensmill.errors import InputError, LensmillError
 from lensmill.limits import MAX_HEADER_BYTES, MAX_PIXELS
@@ -174,21 +176,47 @@ def _require_within_limits(cards: bytes, header_bytes: int) -> None:
             raise InputError(f"{found[1].decode()} is {int(found[2]):g}, and FITS allows 999")
 
 
+class _ImageFile:
+    """An open file of images. Astropy reads those that are not plain."""
+
+    def __init__(self, path: str) -> None:
+        self.file = storage.open_file(path)
+
+    @cached_property
+    def _plain(self) -> PlainHdus:
+        return PlainHdus(self.file)
+
+    @cached_property
+    def _whole(self) -> FitsFile:
+        self.file.seek(0)
+        return FitsFile(self.file)
+
+    def read(self, number: int) -> NDArray[Any]:
+        if (image := self._plain.get(number)) and _is_small_image(image.shape):
+            self.file.seek(image.start)
+            return np.frombuffer(self.file.read(image.size), image.dtype).reshape(image.shape)
+        if (hdu := self._whole.get(number)) is None:
+            raise EOFError(f"it has no extension {number}")
+        if not hdu.is_image or not _is_small_image(hdu.shape):
+            raise InputError(f"extension {number} is no image of at most {MAX_PIXELS} pixels a side")
+        return hdu.section[:]
+
+
+def _is_small_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and max(shape) <= MAX_PIXELS
+
+
 class ImageFiles:
     """Reads images from the few FITS files last used. No image is kept, so memory does not grow."""
 
     def __init__(self) -> None:
-        self._open: dict[str, tuple[IO[bytes], FitsFile]] = {}
+        self._open: dict[str, _ImageFile] = {}
 
     def read(self, path: str, number: int) -> NDArray[np.float64]:
         """The image in one HDU."""
         with blaming(path), contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)  # A retried task must not find a stream that has failed.
-            if (hdu := self._file(path).get(number)) is None:
-                raise EOFError(f"it has no extension {number}")
-            if not hdu.is_image or len(hdu.shape) != 2 or max(hdu.shape) > MAX_PIXELS:
-                raise InputError(f"extension {number} is no image of at most {MAX_PIXELS} pixels a side")
-            image = np.array(hdu.section[:], dtype=np.float64)
+            image = np.array(self._file(path).read(number), dtype=np.float64)
             if not np.isfinite(image).all():
                 raise InputError(f"extension {number} holds NaN or infinity")
             on_failure.pop_all()
@@ -197,17 +225,15 @@ class ImageFiles:
     def close(self) -> None:
         """Closes the files."""
         while self._open:
-            self._open.popitem()[1][0].close()
+            self._open.popitem()[1].file.close()
 
     __del__ = close
 
-    def _file(self, path: str) -> FitsFile:
-        if path not in self._open:
-            self._open[path] = (file := storage.open_file(path)), FitsFile(file)
-        self._open[path] = self._open.pop(path)
+    def _file(self, path: str) -> _ImageFile:
+        self._open[path] = self._open.pop(path) if path in self._open else _ImageFile(path)
         if len(self._open) > _OPEN_FILES:
-            self._open.pop(next(iter(self._open)))[0].close()
-        return self._open[path][1]
+            self._open.pop(next(iter(self._open))).file.close()
+        return self._open[path]
 
 
 @contextlib.contextmanager

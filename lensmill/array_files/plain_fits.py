@@ -1,6 +1,6 @@
-"""The plainest FITS files, read directly, since Astropy takes milliseconds to open each of many maps.
+"""The plainest FITS images, read directly, since Astropy takes milliseconds for each of many headers.
 
-Such a file is one unscaled image whose cards all have the commonest forms. Any other is left to Astropy.
+Such an image is unscaled, and its cards all have the commonest forms. Any other is left to Astropy.
 """
 
 import io
@@ -12,7 +12,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 _BLOCK, _CARD, _MOST_BLOCKS = 2880, 80, 4
-_START, _END = b"SIMPLE  =                    T", b"END".ljust(_CARD)
+_PRIMARY, _EXTENSION = b"SIMPLE  =                    T", b"XTENSION= 'IMAGE   '"
+_END = b"END".ljust(_CARD)
 _REAL = rb"[+-]?(?:\d+\.?\d*|\.\d+)(?:E[+-]?\d+)?"
 _VALUED = re.compile(
     rb"([A-Z0-9_-]+) *(?<=^.{8})= +(?:'([ -&(-~]*)'|([TF])|([+-]?\d+)|(%b)) *(?:/[ -~]*)?" % _REAL
@@ -30,32 +31,59 @@ class PlainImage(NamedTuple):
     dtype: np.dtype[Any]
     start: int
 
+    @property
+    def size(self) -> int:
+        """The array's bytes."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def end(self) -> int:
+        """Where the next HDU would start."""
+        return self.start + -(-self.size // _BLOCK) * _BLOCK
+
 
 def plain_image(file: IO[bytes]) -> PlainImage | None:
-    """What a file holds, if it is plain. The file is at its start, and is left anywhere."""
-    header = _header(file)
+    """What a file holds, if that is one plain image. The file is at its start, and is left anywhere."""
+    image = _image(_header(file, _PRIMARY), file.tell())
+    return image if image and file.seek(0, io.SEEK_END) == image.end else None
+
+
+class PlainHdus:
+    """A file's images, up to the first HDU that is not plain. Headers are read as they are asked for."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._size = file, file.seek(0, io.SEEK_END)
+        file.seek(0)
+        self._images = [_image(_header(file, _PRIMARY), file.tell())]
+
+    def get(self, number: int) -> PlainImage | None:
+        """An HDU's image, if it is plain and whole, as are all before it."""
+        while len(self._images) <= number and (last := self._images[-1]) and last.end < self._size:
+            self._file.seek(last.end)
+            header = _header(self._file, _EXTENSION) or {}
+            is_alone = (header.pop("PCOUNT", None), header.pop("GCOUNT", None)) == (0, 1)
+            self._images.append(_image(header, self._file.tell()) if is_alone else None)
+        image = self._images[number] if 0 <= number < len(self._images) else None
+        return image if image and image.end <= self._size else None
+
+
+def _image(header: dict[str, Any] | None, start: int) -> PlainImage | None:
     if not header or header.keys() & _NOT_PLAIN or header.get("NAXIS") not in (2, 3):
         return None
     keys = [f"NAXIS{axis + 1}" for axis in range(int(header["NAXIS"]))]
     first = ["BITPIX", "NAXIS", *keys]
     if list(header)[1 : len(first) + 1] != first or any(type(header[key]) is not int for key in first):
         return None
-    shape, start = tuple(header[key] for key in reversed(keys)), file.tell()
+    shape = tuple(header[key] for key in reversed(keys))
     if header["BITPIX"] not in _TYPES or min(shape) < 1:
         return None
-    dtype = np.dtype(_TYPES[header["BITPIX"]])
-    blocks = -(-math.prod(shape) * dtype.itemsize // _BLOCK)
-    return (
-        PlainImage(header, shape, dtype, start)
-        if file.seek(0, io.SEEK_END) == start + blocks * _BLOCK
-        else None
-    )
+    return PlainImage(header, shape, np.dtype(_TYPES[header["BITPIX"]]), start)
 
 
-def _header(file: IO[bytes]) -> dict[str, Any] | None:
+def _header(file: IO[bytes], opening: bytes) -> dict[str, Any] | None:
     values: dict[str, Any] = {}
     for number in range(_MOST_BLOCKS):
-        if len(block := file.read(_BLOCK)) < _BLOCK or not (number or block.startswith(_START)):
+        if len(block := file.read(_BLOCK)) < _BLOCK or not (number or block.startswith(opening)):
             return None
         for start in range(0, _BLOCK, _CARD):
             if (card := block[start : start + _CARD]) == _END:

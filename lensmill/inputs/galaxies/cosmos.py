@@ -118,5 +118,5 @@ def padding_seed(seed: int, row: int) -> int:
 
 @lru_cache(maxsize=4)
 def _image_files(job: str, process: int, thread: int) -> ImageFiles:
-    """They stay open between tasks, since Astropy takes a millisecond to pass each of a file's headers."""
+    """They stay open between tasks, since an image is found by passing all the headers before it."""
     return ImageFiles()
