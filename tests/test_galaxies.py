@@ -14,6 +14,7 @@ from lensmill import Galaxy, LensmillError, Rejection
 from lensmill.array_files.fits_files import ImageFiles
 from lensmill.inputs.galaxies.augment import augment_galaxy, unit_range
 from lensmill.inputs.galaxies.cosmos import CosmosProducer, padding_seed
+from lensmill.inputs.galaxies.interpolated import Interpolated
 from lensmill.inputs.galaxies.settings import CosmosGalaxies, GalaxyAugmentation, SyntheticGalaxies
 from lensmill.inputs.galaxies.synthetic import SyntheticGalaxyProducer
 from tests import reference
@@ -63,6 +64,30 @@ def test_records_are_those_of_plain_galsim(data, name, pixels, scale, preprocess
             stamp = (stamp - root[0, 0]).clip(0) / (stamp.max() - root[0, 0])
         np.testing.assert_allclose(ours.image, stamp, atol=2e-6 * stamp.max(), rtol=0)
         np.testing.assert_allclose(ours.ps[1:9, :9], np.log(root[1:9, :9] ** 2), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(31, 31), (40, 27), (9, 64), (2, 3)])
+@pytest.mark.parametrize("padding", [None, 48])
+@pytest.mark.parametrize("noise", [0, 1e-3, 1], ids=["smooth", "fading", "noisy"])
+@pytest.mark.parametrize("scale", [0.03, 2])
+def test_an_interpolated_image_has_galsims_spectrum_and_extent(shape, padding, noise, scale):
+    rng = np.random.default_rng(0)
+    image = galsim.Gaussian(sigma=2 * scale, flux=100).shear(g1=0.1, g2=0.2).shift(scale, 0)
+    image = image.drawImage(nx=shape[1], ny=shape[0], scale=scale, dtype=float)
+    image += galsim.Image(noise * rng.normal(size=shape))
+    around = padding and galsim.Image(noise * rng.normal(size=(padding, padding)), scale=scale)
+    if padding:
+        psf = Interpolated(galsim.Gaussian(sigma=scale).drawImage(scale=scale), flux=1)
+        ours = Interpolated(image, padding=around, psf=psf)
+        bounds = {"calculate_stepk": psf.profile.stepk, "calculate_maxk": psf.profile.maxk}
+        theirs = galsim.InterpolatedImage(image, pad_image=around, **bounds)
+    else:
+        ours, theirs = Interpolated(image, flux=1), galsim.InterpolatedImage(image, flux=1)
+    assert (ours.profile.stepk, ours.profile.maxk) == (theirs.stepk, theirs.maxk)
+    for step in (2 * np.pi / 64 / scale, 0.037 / scale, 0.9 / scale):
+        grid = galsim.ImageCD(galsim.BoundsI(0, 40, -40, 40), scale=step)
+        expected = theirs.drawKImage(grid, recenter=False).array
+        np.testing.assert_allclose(ours.half_plane(80, step), expected, atol=1e-10 * abs(expected).max())
 
 
 @pytest.mark.parametrize("form", ["plain", "scaled", "tiled", "gzipped"])

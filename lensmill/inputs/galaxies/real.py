@@ -6,14 +6,18 @@ that cut is applied directly, and what all galaxies of a catalogue share is comp
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import galsim
 import numpy as np
 from numpy.typing import NDArray
 
+from lensmill.inputs.galaxies.interpolated import Interpolated, Spectrum
+
 Pixels = NDArray[np.float64]
+HalfPlane = Callable[[int, float], Any]
+"""Gives values for kx from 0 to `rows` // 2 steps, and ky as far either way, from `rows` and the step."""
 
 _MASKED_POWER = 10
 
@@ -32,7 +36,7 @@ class Noise:
             self.noise = galsim.BaseCorrelatedNoise(self._deviate, profile, image.wcs).withVariance(1)
         self.profile = self.noise._profile
         self._scale = scale
-        self.fourier_image: Callable[[int, float], Any] = cache(self._fourier_image)
+        self.fourier_image: HalfPlane = cache(self._fourier_image)
 
     def draw(self, side: int, variance: float, seed: int) -> Any:
         """An image of this noise."""
@@ -42,7 +46,8 @@ class Noise:
         return image * math.sqrt(variance)
 
     def _fourier_image(self, rows: int, step: float) -> Any:
-        return _half_plane(self.profile, rows, step)
+        image = galsim.ImageCD(galsim.BoundsI(0, rows // 2, -(rows // 2), rows // 2), scale=step)
+        return self.profile.drawKImage(image, recenter=False).array
 
 
 class RealGalaxy:
@@ -53,78 +58,72 @@ class RealGalaxy:
     ) -> None:
         self._pixels, self._scale = grid
         self._noise, self._variance = noise, variance
-        self._psf = galsim.InterpolatedImage(psf, flux=1.0)
+        self._psf = Interpolated(psf, flux=1.0)
         side = galsim.Image.good_fft_size(math.ceil(self._pixels * self._scale / image.scale))
-        self._galaxy = galsim.InterpolatedImage(
-            image,
-            pad_image=noise.draw(side, variance, seed),
-            calculate_stepk=self._psf.stepk,
-            calculate_maxk=self._psf.maxk,
-        )
-
-    @cached_property
-    def _seen(self) -> Any:
-        return galsim.Convolve(self._galaxy, galsim.Deconvolve(self._psf), self._psf)
+        self._galaxy = Interpolated(image, padding=noise.draw(side, variance, seed), psf=self._psf)
 
     def stamp(self) -> Pixels:
         """The image, without the pixels' own response."""
-
-        def spectrum(rows: int, step: float) -> Any:
-            galaxy, psf = (_half_plane(each, rows, step) for each in (self._galaxy, self._psf))
-            # Where the PSF is fainter than GalSim's accuracy, its deconvolution divides by that accuracy.
-            accuracy = self._psf.gsparams.kvalue_accuracy
-            return np.where(np.abs(psf) > accuracy, galaxy, galaxy * psf / accuracy)
-
-        return self._draw(self._seen, spectrum)
+        psf = self._psf.profile
+        return self._draw(galsim.Convolve(self._galaxy.profile, galsim.Deconvolve(psf), psf), self._seen)
 
     def noise_level(self) -> float:
         """The root of the noise's power spectrum at zero frequency."""
         # Smoothing twice by the PSF and its inverse changes nothing but the size of GalSim's transform.
         correlation = self._draw(
-            galsim.Convolve(self._noise.profile, *[self._psf] * 4), self._noise.fourier_image
+            galsim.Convolve(self._noise.profile, *[self._psf.profile] * 4), self._noise.fourier_image
         )
         return math.sqrt(abs(correlation.sum()) * self._variance) / self._scale
 
     def noise_root_power(self) -> Pixels:
         """The root of the noise's power spectrum on the stamp, as GalSim uses it to draw that noise."""
-        noise = (self._noise.noise * self._variance).convolvedWith(galsim.Deconvolve(self._psf))
-        correlation = noise.convolvedWith(self._psf).drawImage(
+        psf = self._psf.profile
+        noise = (self._noise.noise * self._variance).convolvedWith(galsim.Deconvolve(psf))
+        correlation = noise.convolvedWith(psf).drawImage(
             galsim.ImageD(*[self._pixels] * 2, scale=self._scale)
         )
         return np.sqrt(np.abs(np.fft.rfft2(correlation.array)))
 
     def psf_modulus(self) -> Pixels:
         """The record's `psf`."""
-        return np.abs(self._in_fft_order(self._psf, 2 * self._pixels))
+        return np.abs(self._in_fft_order(self._psf.half_plane, 2 * self._pixels))
 
     def log_power(self) -> Pixels:
         """The record's `ps`."""
         power = self.noise_root_power() ** 2
         real_entries = [0, self._pixels // 2] if self._pixels % 2 == 0 else [0]
         power[np.ix_(real_entries, real_entries)] *= 2
-        is_empty = self._in_fft_order(self._seen, self._pixels) == 0
-        return np.where(is_empty, _MASKED_POWER, np.log(np.maximum(power, np.finfo(float).tiny)))
+        seen, is_within = (self._in_fft_order(each, self._pixels) for each in (self._seen, self._within_psf))
+        return np.where(
+            is_within & (seen != 0), np.log(np.maximum(power, np.finfo(float).tiny)), _MASKED_POWER
+        )
 
-    def _in_fft_order(self, profile: Any, rows: int) -> Any:
+    def _seen(self, rows: int, step: float) -> Spectrum:
+        """The galaxy's spectrum, deconvolved and convolved again."""
+        galaxy, psf = (each.half_plane(rows, step) for each in (self._galaxy, self._psf))
+        # Where the PSF is fainter than GalSim's accuracy, its deconvolution divides by that accuracy.
+        accuracy = self._psf.profile.gsparams.kvalue_accuracy
+        is_faint = np.abs(psf) <= accuracy
+        galaxy[is_faint] *= psf[is_faint] / accuracy
+        return galaxy
+
+    def _within_psf(self, rows: int, step: float) -> NDArray[np.bool_]:
+        """Where a half plane is within the PSF's largest k."""
+        squares = np.arange(-(rows // 2), rows // 2 + 1) ** 2
+        return squares[:, None] + squares[rows // 2 :] <= (self._psf.profile.maxk / step) ** 2
+
+    def _in_fft_order(self, half_plane: HalfPlane, rows: int) -> Any:
         step = 2 * math.pi / (self._pixels * self._scale)
-        return np.fft.ifftshift(_half_plane(profile, rows, step)[:rows], axes=0)
+        return np.fft.ifftshift(half_plane(rows, step)[:rows], axes=0)
 
-    def _draw(self, profile: Any, spectrum: Callable[[int, float], Any]) -> Pixels:
+    def _draw(self, profile: Any, spectrum: HalfPlane) -> Pixels:
         """Draws a spectrum, cut at the PSF's largest k, on the Fourier grid that `profile` would have."""
         # GalSim sizes the grid in units of pixels. Doing the same rounds the same way.
         in_pixels = galsim.PixelScale(self._scale).profileToImage(profile)
         image = galsim.ImageD(self._pixels, self._pixels, scale=1.0)
         image.setCenter(0, 0)
         fourier, wrap_size = in_pixels.drawFFT_makeKImage(image)
-        half, step = fourier.bounds.xmax, fourier.scale / self._scale
-        squared = np.arange(-half, half + 1)[:, None] ** 2 + np.arange(half + 1) ** 2
-        np.multiply(spectrum(2 * half, step), squared <= (self._psf.maxk / step) ** 2, out=fourier.array)
+        rows, step = 2 * fourier.bounds.xmax, fourier.scale / self._scale
+        np.multiply(spectrum(rows, step), self._within_psf(rows, step), out=fourier.array)
         in_pixels.drawFFT_finish(image, fourier, wrap_size, add_to_image=False)
         return image.array
-
-
-def _half_plane(profile: Any, rows: int, step: float) -> Any:
-    """A profile's Fourier image for kx from 0 to `rows` // 2 steps, and ky as far either way."""
-    half = rows // 2
-    image = galsim.ImageCD(galsim.BoundsI(0, half, -half, half), scale=step)
-    return profile.drawKImage(image, recenter=False).array
