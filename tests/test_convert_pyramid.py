@@ -7,6 +7,7 @@ import tensorflow as tf
 from astropy.io import fits
 
 from lensmill import read_dataset
+from lensmill.converters.pyramid import PyramidConverter
 from tests.samples import examples, hdf5, parsed
 from tests.support import manifest, shards
 
@@ -161,3 +162,17 @@ def test_a_strangers_labels_are_neither_adopted_nor_removed(convert, tmp_path):
 def test_colour_images_are_not_taken_for_thin_slices(convert, tmp_path):
     np.save(tmp_path / "a.npy", np.ones((2, 8, 8, 3)))
     assert "last axis looks like channels" in convert(tmp_path / "a.npy", status=2)
+
+
+def test_no_segment_is_kept_of_an_input_that_changed_while_it_was_read(convert, tmp_path, monkeypatch):
+    def changing(converter, items, notes):
+        if items[0]:
+            np.save(tmp_path / "a.npy", np.ones((15, 8, 8), "u1"))
+        return original(converter, items, notes)
+
+    original = PyramidConverter.convert
+    np.save(tmp_path / "a.npy", np.zeros((14, 8, 8), "u1"))
+    monkeypatch.setattr("lensmill.converters.pyramid._TASK_BYTES", 4 * 64 * 7)
+    monkeypatch.setattr(PyramidConverter, "convert", changing)
+    assert "a.npy changed while the job was running" in convert(tmp_path / "a.npy", status=2)
+    assert [path.name for path in sorted(tmp_path.glob("D/_work/**/segments/*"))] == ["000000", "000002"]

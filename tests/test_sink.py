@@ -1,5 +1,6 @@
 """`WriteDataset` in other people's pipelines."""
 
+import os
 from dataclasses import replace
 
 import apache_beam as beam
@@ -143,3 +144,19 @@ def test_records_in_windows_without_a_plan(tmp_path):
         maps = p | beam.Create(range(4)) | beam.Map(lambda n: beam.window.TimestampedValue(kappa_map(n), n))
         maps | beam.WindowInto(beam.window.FixedWindows(2)) | WriteDataset(tmp_path)
     assert sorted(ids(tmp_path)) == [0, 1, 2, 3]
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs posix_fadvise")
+@pytest.mark.parametrize("is_scratch", [False, True])
+def test_a_large_file_goes_to_the_disk_as_it_grows(tmp_path, monkeypatch, is_scratch):
+    sent = []
+    monkeypatch.setattr("lensmill.storage.files._UNSENT_BYTES", 10)
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, start, length, advice: sent.append((start, length)))
+    with storage.PendingFile(str(tmp_path / "a"), is_scratch=is_scratch) as file:
+        file.free_cache()
+        for _ in range(7):
+            file.write(b"abcd")
+        file.free_cache()
+        file.commit()
+    assert sent == ([] if is_scratch else [(0, 12), (12, 12), (0, 24)])
+    assert (tmp_path / "a").read_bytes() == b"abcd" * 7

@@ -66,7 +66,10 @@ class Converter(ABC, Generic[S]):
 
     @abstractmethod
     def convert(self, items: Sequence[Any], notes: Notes) -> Iterable[Stream]:
-        """For each file that holds these items, an element for each of them."""
+        """For each file that holds these items, an element for each of them.
+
+        If there are several such files, the inputs are read before this returns.
+        """
 
     def sidecars(self, notes: Iterable[Notes]) -> Mapping[str, bytes]:
         """The format's further files, once every task has left its notes. It may add to `described`."""

@@ -86,6 +86,7 @@ class Conversion:
         )
         self.output = Output.at(converter.folder, plan)
         self._segments = _Segments(plan, self.output.root, {_SEGMENTS: self._working("segments")})
+        self._unwatched_segments = replace(self._segments, plan=replace(plan, watched=[]))
 
     @property
     def slots(self) -> int:
@@ -135,7 +136,9 @@ class Conversion:
             return 0
         notes = Notes(task.part)
         for shard, stream in zip(task.shards, self.converter.convert(task.items, notes), strict=True):
-            write_shard(self._holder(shard), shard, stream)
+            # The inputs are read before a task's first shard is published, so one look at them will do.
+            is_checked = shard.split == _SEGMENTS and shard != task.shards[0]
+            write_shard(self._unwatched_segments if is_checked else self._holder(shard), shard, stream)
             if shard.split == UNSPLIT:
                 storage.start_sync(self.output.shard_path(*shard))
         content = io.BytesIO()
@@ -153,6 +156,7 @@ class Conversion:
         with storage.PendingFile(self.output.shard_path(UNSPLIT, join.file, 0)) as file:
             for receipt in receipts:
                 crc32c = self._append(receipt, file, crc32c)
+                file.free_cache()
             count = sum(shard.count for shard in shards)
             joined = Receipt(
                 split=UNSPLIT,

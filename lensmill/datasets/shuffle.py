@@ -138,7 +138,7 @@ class Scatter:
         self._waiting.sort()
         path = storage.join(self._shuffle.scratch, f"run-{uuid.uuid4().hex}")
         rows = []
-        with storage.PendingFile(path) as file:
+        with storage.PendingFile(path, is_scratch=True) as file:
             for key, content, group, truth, parsed, data in self._waiting:
                 rows.append(
                     (key, content, group, file.size, len(data), truth, google_crc32c.value(data), parsed)

@@ -15,6 +15,7 @@ from lensmill.storage.paths import is_remote, name_of, natural_order, parent_of
 from lensmill.storage.store import PARTIAL_SUFFIX, Disk, Entry, Store
 
 _DISK = Disk()
+_UNSENT_BYTES = 32 * 2**20
 _WRONG_PATH = (errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ESPIPE, errno.ENXIO)
 
 
@@ -182,11 +183,15 @@ def copy_to_disk(path: str, destination: str) -> None:
 
 
 class PendingFile:
-    """A file that appears under its name whole or not at all. It is written locally until `commit`."""
+    """A file that appears under its name whole or not at all. It is written locally until `commit`.
 
-    def __init__(self, path: str) -> None:
+    Unless it `is_scratch`, a large one goes to the disk as it grows, so that `sync` has little to wait for.
+    """
+
+    def __init__(self, path: str, *, is_scratch: bool = False) -> None:
         self.path = path
-        self.size = 0
+        self.size = self._sent = 0
+        self._is_sent_early = not is_scratch and not is_remote(path)
         with _writing(path):
             self._draft = _store(path).draft(path)
 
@@ -195,6 +200,14 @@ class PendingFile:
         with _writing(self.path):
             self._draft.write(data)
         self.size += len(data)
+        if self._is_sent_early and self.size - self._sent >= _UNSENT_BYTES:
+            _send_to_disk(self._draft, self._sent, self.size)
+            self._sent = self.size
+
+    def free_cache(self) -> None:
+        """Gives back the memory of what has reached the disk, which makes a long copy much quicker."""
+        if self._is_sent_early:
+            _send_to_disk(self._draft, 0, self._sent)
 
     def rewound(self) -> BinaryIO:
         """The draft, to read from its start."""
@@ -273,9 +286,16 @@ def remove_if_empty(folder: str) -> None:
 
 def start_sync(path: str) -> None:
     """Has Linux start writing a local file out, so that `sync` finds little left to wait for."""
-    if not is_remote(path) and hasattr(os, "posix_fadvise"):
+    if not is_remote(path):
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            _send_to_disk(file, 0, os.fstat(file.fileno()).st_size)
+
+
+def _send_to_disk(file: BinaryIO, start: int, stop: int) -> None:
+    """Of these bytes, those that are not on the disk start for it, and the others leave memory."""
+    if start < stop and hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
 def sync(path: str) -> None:
