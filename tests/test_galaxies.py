@@ -204,6 +204,15 @@ def test_sources_are_scaled_and_tapered():
     assert not unit_range(-image).any()
 
 
+@pytest.mark.parametrize(("pixels", "scale"), [(158, 0.03), (37, 0.1)])
+def test_synthetic_galaxies_are_those_of_galsims_own_knots(monkeypatch, pixels, scale):
+    source = SyntheticGalaxyProducer(SyntheticGalaxies(pixels=pixels, pixel_scale=scale), 0)
+    ours = source.sample(8)
+    monkeypatch.setattr("lensmill.inputs.galaxies.knots.Knots", galsim.RandomKnots)
+    for fast, plain in zip(ours, source.sample(8), strict=True):
+        np.testing.assert_allclose(fast.image, plain.image, atol=1e-5, rtol=0)
+
+
 def test_synthetic_galaxies_have_the_sizes_of_real_ones(data):
     def quartiles(images):
         return np.percentile([np.count_nonzero(image > 0.1) for image in images], [25, 50, 75])

@@ -56,10 +56,12 @@ def _profile(radius: float, rng: np.random.Generator) -> Any:
     """An inclined disk with star-forming knots, and a rounder bulge that is mostly faint."""
     import galsim
 
+    from lensmill.inputs.galaxies.knots import Knots
+
     bulge_share, knot_share = 0.6 * rng.random() ** 4, rng.uniform(0.1, 0.6)
     ratio, angle = rng.uniform(0.25, 1), rng.uniform(0, 180) * galsim.degrees
     deviate = galsim.BaseDeviate(int(rng.integers(1, 2**31)))
-    points = galsim.RandomKnots(int(rng.integers(10, 50)), half_light_radius=0.8 * radius, rng=deviate)
+    points = Knots(int(rng.integers(10, 50)), half_light_radius=0.8 * radius, rng=deviate)
     knots = galsim.Convolve(points, galsim.Gaussian(half_light_radius=radius * rng.uniform(0.1, 0.25)))
     disk = galsim.Exponential(half_light_radius=radius) * (1 - knot_share) + knots * knot_share
     bulge = galsim.DeVaucouleurs(half_light_radius=radius * rng.uniform(0.3, 0.7))
