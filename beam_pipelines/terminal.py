@@ -1,5 +1,6 @@
 """Words for the terminal."""
 
+from lensmill import activity
 from lensmill.text import one_line
 
 
@@ -10,6 +11,7 @@ def printable(text: str) -> str:
 
 def say(text: str = "") -> None:
     """Prints a line of a command's result."""
+    activity.begin(None)
     print(printable(text), flush=True)
 
 

@@ -10,7 +10,7 @@ import pytest
 from tests.support import ROOT
 
 LAYERS = [
-    "version errors limits text seeds arrays caching damage",
+    "version errors limits text activity seeds arrays caching damage",
     "storage",
     "settings",
     "plugins records array_files",

@@ -1,5 +1,6 @@
 """The first phase of a run: preparing the parents."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from lensmill.datasets.assignment import SplitAssignment
 from lensmill.datasets.finish import finish
 from lensmill.datasets.plan import Plan, Task
 from lensmill.datasets.producers import Producer
+from lensmill.datasets.progress import ShardProgress
 from lensmill.datasets.shards import BundleWriter
 from lensmill.datasets.shuffle import Gather, Scatter, SortedRun, gather
 from lensmill.recipe.loading import RecipeLike, load_recipe
@@ -93,12 +95,17 @@ class _ScatterParents(UsingStorage):
 
     def start_bundle(self) -> None:
         self._scatters = {name: Scatter(self._pools.shuffles[name]) for name in self._makers}
+        # These files stay until the pool is finished, so their sum never falls.
+        self._progress = {name: ShardProgress(self._pools.outputs[name]) for name in self._makers}
+        self._made: Counter[str] = Counter()
 
     def process(self, named: tuple[str, Task]) -> None:
         name, task = named
         producer, plan = self._makers[name]
         for element in counted(producer, producer.elements(plan, task)):
             self._scatters[name].add(element)
+            self._made[name] += 1
+            self._progress[name].show(self._made[name])
 
     def finish_bundle(self) -> Iterator[Any]:
         for name, scatter in self._scatters.items():

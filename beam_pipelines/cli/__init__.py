@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from beam_pipelines.runners.worker import collect_garbage_seldom
 from beam_pipelines.terminal import printable
+from lensmill import activity
 from lensmill.errors import JobError, LensmillError, SettingsError
 from lensmill.version import VERSION
 
@@ -127,12 +128,17 @@ def _dispatch(arguments: list[str]) -> int:
     if not isinstance(flags, JobFlags) and not beam_arguments:
         return _load("cli", command.function)(flags) or 0
 
+    from beam_pipelines.cli.status import Status
     from beam_pipelines.runners.engine import Engine
 
-    # Any command may need Beam's options, to reach an object store.
-    with Engine(beam_arguments, flags) as engine:
-        function = _load("cli", command.function)
-        return (function(flags, engine) if isinstance(flags, JobFlags) else function(flags)) or 0
+    if not isinstance(flags, JobFlags):
+        with Engine(beam_arguments, flags):  # Any command may need Beam's options, to reach an object store.
+            return _load("cli", command.function)(flags) or 0
+    with activity.told_to(Status()):
+        activity.begin("Loading Beam")
+        with Engine(beam_arguments, flags) as engine:
+            activity.begin("Looking at the inputs")
+            return _load("cli", command.function)(flags, engine) or 0
 
 
 def _load(package: str, name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from beam_pipelines.cli.progress import Display, Meter
 from beam_pipelines.runners.engine import Engine
 from beam_pipelines.terminal import plural, say
-from lensmill import storage
+from lensmill import activity, storage
 from lensmill.datasets.manifest import Manifest
 from lensmill.datasets.output import Output
 from lensmill.datasets.output_folder import give_up, locked, prepare_output
@@ -46,7 +46,9 @@ def is_finished(outputs: Sequence[Output]) -> bool:
 def execute(engine: Engine, pipeline: Any, root: str, meters: Sequence[Meter]) -> None:
     """Runs the pipeline that writes the folder `root`, and shows its progress."""
     if engine.detaches:
+        activity.begin("Submitting the job")
         return engine.run(pipeline, root, on_tick=lambda: None)
+    activity.begin(None)
     with Display(meters, root) as display:
         engine.run(pipeline, root, display.tick)
 

@@ -19,7 +19,8 @@ _POLL_SECONDS = {False: 0.3, True: 5}
 """By whether the output is remote."""
 _IDLE_RATIO = 4
 """Where there are so many files that a look takes long, looks are that many times as far apart."""
-_LOG_SECONDS = 10
+_FIRST_LOG_SECONDS, _LOG_SECONDS = 1, 10
+"""The time between the lines of a log doubles from the first to the second."""
 
 
 @dataclass
@@ -88,6 +89,12 @@ def scatter_meter(label: str, output: Output, total: int | None) -> Meter:
     )
 
 
+def pool_meter(label: str, pool: Output, total: int | None) -> Meter:
+    """Counts the parents that are made, with those that workers still hold in memory."""
+    scattered = scatter_meter(label, pool, total).read
+    return Meter(label, total, lambda: max(scattered(), min(slots_under_way(pool), total or 0)))
+
+
 class Display:
     """Bars on a terminal; elsewhere, a line now and then."""
 
@@ -104,7 +111,7 @@ class Display:
         self._meters = {self._bars.add_task(each.label, total=each.total, status=""): each for each in meters}
         self._interval = _POLL_SECONDS[storage.is_remote(root)]
         self._due = 0.0
-        self._logged = time.monotonic()
+        self._logged, self._log_interval = time.monotonic(), _FIRST_LOG_SECONDS
 
     def __enter__(self) -> Self:
         self._poll()
@@ -122,7 +129,7 @@ class Display:
         """Refreshes, if that is due."""
         if time.monotonic() >= self._due:
             self._poll()
-        if time.monotonic() - self._logged >= _LOG_SECONDS:
+        if time.monotonic() - self._logged >= self._log_interval:
             self._log()
 
     def _finish(self) -> None:
@@ -148,4 +155,4 @@ class Display:
         if not self._console.is_terminal:
             line = "; ".join(f"{meter.label} {meter.status()}" for meter in self._meters.values())
             self._console.print(line, soft_wrap=True)
-        self._logged = time.monotonic()
+        self._logged, self._log_interval = time.monotonic(), min(2 * self._log_interval, _LOG_SECONDS)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from beam_pipelines.cli.job import execute, holding, is_finished, say_rejections, summarise
-from beam_pipelines.cli.progress import scatter_meter, shard_meter
+from beam_pipelines.cli.progress import pool_meter, shard_meter
 from beam_pipelines.flags.main import LensFlags, Run
 from beam_pipelines.lenses import make_lenses
 from beam_pipelines.runners.engine import Engine
 from beam_pipelines.terminal import plural, say
-from lensmill import storage
+from lensmill import activity, storage
 from lensmill.datasets.output import Output
 from lensmill.datasets.output_folder import check
 from lensmill.datasets.plan import UNSPLIT
@@ -64,6 +64,7 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
     if flags.overwrite or not output.is_complete():
         for remark in remarks_on(recipe, sets):
             say(one_line(remark))
+        activity.begin("Trying the recipe on a few examples")
         try_recipe(recipe, sets)
     if flags.dry_run:
         return _say_estimate(recipe, sets, output)
@@ -71,7 +72,7 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
         engine.shard_bytes = estimate(recipe, sets).lens_bytes * recipe.examples_per_shard / recipe.count
         engine.truth_bytes = _TRUTH_BYTES * recipe.count
     meters = [
-        scatter_meter(each.name, pools.outputs[each.name], each.producer.counts()[UNSPLIT]) for each in sets
+        pool_meter(each.name, pools.outputs[each.name], each.producer.counts()[UNSPLIT]) for each in sets
     ]
     outputs = [output, *pools.outputs.values()]
     with holding(engine, outputs, flags.overwrite, flags.repair):
@@ -80,6 +81,7 @@ def run_recipe(recipe: Recipe, flags: LensFlags, engine: Engine, keep_pools: boo
             pools.remove()
         pools.mend(flags.repair)
         if not is_finished(outputs):
+            activity.begin("Planning the job")
             pipeline = engine.pipeline(folder)
             _ = make_lenses(pipeline, recipe, folder) | "Preview" >> for_each(draw_preview)
             execute(engine, pipeline, folder, [*meters, shard_meter("lenses", output)])

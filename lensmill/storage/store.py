@@ -9,6 +9,8 @@ from collections.abc import Hashable, Sequence
 from stat import S_ISDIR
 from typing import BinaryIO, NamedTuple
 
+from lensmill import activity
+
 PARTIAL_SUFFIX = ".lensmill-partial"
 
 
@@ -100,7 +102,8 @@ class Disk(Store):
             names = os.listdir(folder)
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return [entry for name in names if (entry := self._entry(os.path.join(folder, name)))]
+        listed = activity.counted(names, f"Listing {folder}", len(names))
+        return [entry for name in listed if (entry := self._entry(os.path.join(folder, name)))]
 
     def identity(self, path: str) -> Hashable:
         return (status := os.stat(path)).st_dev, status.st_ino

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lensmill import seeds, storage
+from lensmill import activity, seeds, storage
 from lensmill.array_files import headers
 from lensmill.array_files.stacks import STACK_FILE, open_stack
 from lensmill.arrays import read_only, squared
@@ -125,7 +125,8 @@ class MapProducer(NumberedProducer):
     def _index(self) -> tuple[list[MapFile], int]:
         """The files in use, and how many maps the list of halos leaves out."""
         describe = partial(_describe, key=self.settings.key, kappa_fov=self.settings.kappa_fov)
-        files = list(storage.concurrently(describe, self._entries, near=self.settings.path))
+        entries = activity.counted(self._entries, "Reading the maps' headers", len(self._entries))
+        files = list(storage.concurrently(describe, entries, near=self.settings.path))
         if not self.settings.test_set and not storage.exists(self._halo_list):
             return files, 0
         halos = _read_halos(self._halo_list)
