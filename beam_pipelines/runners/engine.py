@@ -14,7 +14,7 @@ from typing import Any, Self
 from beam_pipelines.flags import Flags
 from beam_pipelines.flags.main import LensFlags
 from beam_pipelines.runners.allowance import default_worker_count
-from beam_pipelines.runners.worker import ignore_lost_connections
+from beam_pipelines.runners.worker import ignore_lost_connections, loading_for_good
 from beam_pipelines.runners.workers import Workers
 from beam_pipelines.terminal import say
 from lensmill import errors, storage
@@ -66,6 +66,8 @@ class Engine:
             if self._has_own_workers() and self._flags.runs_a_pipeline:
                 self._workers = Workers(self._worker_count(), renders=isinstance(self._flags, LensFlags))
                 resources.callback(self._workers.close)
+                with loading_for_good():
+                    import_module("beam_pipelines.runners.beam_internals")
 
             from beam_pipelines.runners.beam_internals import checked_options
 

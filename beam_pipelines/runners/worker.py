@@ -5,6 +5,7 @@ ends at once if that input does, so no worker outlives its driver. Errors go bac
 JSON, because a runner reports them late, as text, or not at all.
 """
 
+import contextlib
 import gc
 import json
 import logging
@@ -15,7 +16,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -58,6 +59,17 @@ def ignore_lost_connections() -> None:
 def collect_garbage_seldom() -> None:
     """At Python's usual threshold, a quarter of the time to import the libraries goes on collecting."""
     gc.set_threshold(200_000, 10, 10)
+
+
+@contextlib.contextmanager
+def loading_for_good() -> Iterator[None]:
+    """Spares what the block imports every collection. That also keeps a fork from copying its pages."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _warm_up(renders: bool, assignments: int) -> None:
@@ -114,8 +126,8 @@ def main() -> None:
     for descriptor in chain(*pipes):
         os.set_inheritable(descriptor, False)
     if sys.platform == "linux":  # Elsewhere, the system's own libraries may not survive a fork.
-        _warm_up("--renders" in sys.argv, own[0])
-        gc.freeze()  # A collection would touch, and so copy, every shared page.
+        with loading_for_good():
+            _warm_up("--renders" in sys.argv, own[0])
     children = []
     while others and (child := os.fork()):
         children.append(child)
