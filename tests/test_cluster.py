@@ -127,5 +127,6 @@ def test_a_queues_refusal_or_a_wrong_option_is_one_message(tmp_path, options, me
         process = host.start(
             *command, cwd=tmp_path, env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         )
-        (line,) = finish(process, status=2, seconds=90).splitlines()
+        *steps, line = finish(process, status=2, seconds=90).splitlines()
+    assert all(step.startswith(("Loading", "Looking", "Trying", "Planning")) for step in steps)
     assert message in line and "Security" not in line and not list(tmp_path.glob(".lensmill*"))
