@@ -176,3 +176,14 @@ def test_no_segment_is_kept_of_an_input_that_changed_while_it_was_read(convert, 
     monkeypatch.setattr(PyramidConverter, "convert", changing)
     assert "a.npy changed while the job was running" in convert(tmp_path / "a.npy", status=2)
     assert [path.name for path in sorted(tmp_path.glob("D/_work/**/segments/*"))] == ["000000", "000002"]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (16, 16), (31, 48), (47, 9), (64, 3)])
+def test_each_level_is_the_mean_of_the_whole_padded_one_above(convert, tmp_path, shape):
+    image = np.random.default_rng(0).integers(0, 256, shape, "u1")
+    np.save(tmp_path / "a.npy", image)
+    convert(tmp_path / "a.npy", "--resolution=64")
+    expected = np.pad(image, [((64 - side) // 2, (65 - side) // 2) for side in shape]).astype(float)
+    for power in range(6, 1, -1):
+        assert np.array_equal(level(tmp_path / f"D/D-r0{power}.tfrecords")[0, 0], np.rint(expected))
+        expected = expected.reshape(len(expected) // 2, 2, -1, 2).mean(axis=(1, 3))

@@ -26,6 +26,7 @@ from lensmill.records.example import Features
 Slices = ArraySlices | RecordSlices
 _FILE = rf"{STACK_FILE}|.*\.mat"
 _TASK_BYTES = 64 * 2**20
+_MARGIN_STEP = 8
 _ROUNDING = 1e-6
 _FAINT = 4 / 255
 
@@ -132,11 +133,19 @@ class PyramidConverter(Converter[PyramidSettings]):
 
     def _levels(self, image: Image) -> list[Features]:
         """One slice's record in each file, made while it is in the CPU's cache."""
-        level = np.zeros((len(image), self._side, self._side), np.float32)
         top, left = ((self._side - side) // 2 for side in image.shape[1:])
-        level[:, top : top + image.shape[1], left : left + image.shape[2]] = image
+        # A margin of zeros is left out of the sums, for as long as it halves to whole pixels.
+        margin = min(top, left) // _MARGIN_STEP * _MARGIN_STEP
+        level = np.zeros((len(image), self._side - 2 * margin, self._side - 2 * margin), np.float32)
+        level[:, top - margin :, left - margin :][:, : image.shape[1], : image.shape[2]] = image
         example = _complex_example if self.settings.mode == "complex" else _magnitude_example
-        return [example(level), *(example(level := halved(level)) for _ in self.files[1:])]
+        examples = [example(level, margin)]
+        for _ in self.files[1:]:
+            if margin % 2:
+                level, margin = _framed(level, margin), 0
+            level, margin = halved(level), margin // 2
+            examples.append(example(level, margin))
+        return examples
 
     def _scaled(self, source: Slices, numbers: Sequence[int]) -> Iterator[Image]:
         for number, image in zip(numbers, source.read(numbers), strict=True):
@@ -177,10 +186,22 @@ def _are_records(entries: Sequence[storage.Entry]) -> bool:
     return bool(entries) and all(re.fullmatch(RECORD_FILE, entry.path) for entry in entries)
 
 
-def _magnitude_example(image: Image) -> Features:
-    return {"shape": np.array(image.shape), "data": (np.rint(image).astype(np.uint8).tobytes(),)}
+def _framed(images: NDArray[Any], margin: int) -> NDArray[Any]:
+    """Square images within a margin of zeros. `numpy.pad` takes several times as long."""
+    if not margin:
+        return images
+    side = images.shape[-1] + 2 * margin
+    framed = np.zeros((len(images), side, side), images.dtype)
+    framed[:, margin:-margin, margin:-margin] = images
+    return framed
 
 
-def _complex_example(parts: Image) -> Features:
+def _magnitude_example(inner: Image, margin: int) -> Features:
+    image = _framed(np.rint(inner).astype(np.uint8), margin)
+    return {"shape": np.array(image.shape), "data": (image.tobytes(),)}
+
+
+def _complex_example(inner: Image, margin: int) -> Features:
+    parts = _framed(inner, margin)
     image = np.concatenate([parts, np.ones_like(parts[:1])])
     return {"shape": np.array(image.shape), "data": image.ravel()}
