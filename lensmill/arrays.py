@@ -1,7 +1,8 @@
 """Helpers for float32 images, whose row index is y."""
 
+import threading
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache, reduce
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ FLOAT32 = np.dtype("<f4")
 MASK_LEVEL = 1e20
 """No measurement is this large in any unit. Programs write such values, as -1e30, where data are missing."""
 
+_BLAS_LOCK = threading.Lock()
 _KERNEL_OPTIONS = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
@@ -34,6 +36,19 @@ def squared(images: Image) -> Image:
     lacking = [max(images.shape[-2:]) - side for side in images.shape[-2:]]
     widths = [(0, 0)] * (images.ndim - 2) + [(each // 2, each - each // 2) for each in lacking]
     return np.pad(images, widths) if any(lacking) else images
+
+
+def product(*matrices: NDArray[Any]) -> NDArray[Any]:
+    """Their matrix product on one thread, since BLAS rounds differently with each number of threads."""
+    with _BLAS_LOCK, _blas().limit(limits=1):
+        return reduce(np.matmul, matrices)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 @lru_cache(maxsize=64)

@@ -4,10 +4,12 @@ import numba
 import numpy as np
 import pytest
 from scipy import ndimage, signal, special
+from threadpoolctl import threadpool_limits
 
 from lensmill import seeds
-from lensmill.arrays import Orientation
+from lensmill.arrays import Orientation, product
 from lensmill.inputs.galaxies.augment import unit_range
+from lensmill.physics.deflection import resampled
 from lensmill.physics.grid import Ellipse, Grid
 from lensmill.physics.kernels import images, pixels, powers
 from lensmill.physics.kernels.binning import binned, spectra_of
@@ -217,3 +219,13 @@ def test_a_stamp_is_resampled_as_scipy_does(scale, samples, mirrored):
     expected = ndimage.map_coordinates(stamp, [places.imag, places.real], order=1).sum(axis=(2, 3))
     found = drawn_on_subpixels(galaxy, 31, 15.3 + 14.6j, 3 / scale, direction, mirrored)
     np.testing.assert_allclose(found, expected / expected.sum(), atol=2e-5 * found.max())
+
+
+def test_matrix_products_do_not_depend_on_the_number_of_threads():
+    rng, found = np.random.default_rng(0), []
+    kappa, first, second = rng.random((500, 500), "f4"), rng.random((129, 40)), rng.random((40, 130))
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            found.append((resampled(kappa, 130, "standard").tobytes(), product(first, second).tobytes()))
+    assert found[0] == found[1]
+    np.testing.assert_allclose(product(first, second), np.einsum("ij,jk", first, second))

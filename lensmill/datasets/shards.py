@@ -237,7 +237,9 @@ class BundleWriter:
             self._spill.commit()
             self._spill = None
         if not self._spill:
-            self._spill = storage.PendingFile(storage.join(self._output.scratch, f"spill-{uuid.uuid4().hex}"))
+            self._spill = storage.PendingFile(
+                storage.join(self._output.scratch, f"spill-{uuid.uuid4().hex}"), is_scratch=True
+            )
         self._spill.write(data)
         return storage.Range(self._spill.path, self._spill.size - len(data), len(data))
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from lensmill.arrays import Image, Orientation, read_only
+from lensmill.arrays import Image, Orientation, product, read_only
 from lensmill.physics.convention import Convention, pixel_spacing
 from lensmill.physics.kernels.convolution import Kernel, convolve, prepare, transform_size
 from lensmill.physics.kernels.images import scale_into
@@ -58,7 +58,7 @@ def resampled(kappa: Image, pixels: int, convention: Convention) -> Image:
     if len(kappa) == pixels:
         return kappa
     weights = _weights(len(kappa), pixels, convention)
-    return weights @ kappa @ weights.T
+    return product(weights, kappa, weights.T)
 
 
 @lru_cache(maxsize=16)

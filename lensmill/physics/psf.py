@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lensmill.arrays import Image, compiled
+from lensmill.arrays import Image, compiled, product
 from lensmill.caching import MEBIBYTE, BoundedCache
 from lensmill.errors import SettingsError
 from lensmill.physics.bands import Band, GaussianPsf, MoffatPsf, OpticalPsf
@@ -127,7 +127,7 @@ def _on_grid(kernel: Floats, grid: Grid) -> PsfKernel:
         wrapped = np.sum([np.roll(wrapped, -shift, axis) for shift in range(step)], axis=0)
     pixels = step * np.arange(1 - grid.margin, grid.margin)[:, None]
     overlap = np.clip((step + 1) / 2 - np.abs(offsets - pixels), 0, 1)
-    image = (overlap @ kernel @ overlap.T).astype(np.float32)
+    image = product(overlap, kernel, overlap.T).astype(np.float32)
     return PsfKernel(spectra_of(wrapped, step), image)
 
 

@@ -12,6 +12,8 @@ import galsim
 import numpy as np
 from numpy.typing import NDArray
 
+from lensmill.arrays import product
+
 Spectrum = NDArray[np.complex128]
 
 _PAD_FACTOR = 4
@@ -77,7 +79,7 @@ def _probes(side: int) -> tuple[NDArray[np.int64], Spectrum]:
 
 def _product(real: NDArray[np.float64], other: Spectrum) -> Spectrum:
     """`real @ other`. Taken as pairs of floats, the complex numbers need half the work."""
-    return (np.ascontiguousarray(real) @ np.ascontiguousarray(other).view(float)).view(complex)
+    return product(np.ascontiguousarray(real), np.ascontiguousarray(other).view(float)).view(complex)
 
 
 def _set_in(image: NDArray[Any], padding: NDArray[Any]) -> NDArray[np.float64]:

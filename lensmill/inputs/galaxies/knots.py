@@ -5,6 +5,8 @@ from typing import Any
 import galsim
 import numpy as np
 
+from lensmill.arrays import product
+
 
 class Knots(galsim.RandomKnots):
     """A point's spectrum is a wave in x times a wave in y, so their sum is one matrix product."""
@@ -14,4 +16,4 @@ class Knots(galsim.RandomKnots):
         kx = image.scale * np.arange(image.xmin, image.xmax + 1)
         ky = image.scale * np.arange(image.ymin, image.ymax + 1)
         along_x = self.flux / self.npoints * np.exp(-1j * np.outer(x, kx))
-        image.array[:] = np.exp(-1j * np.outer(ky, y)) @ along_x
+        image.array[:] = product(np.exp(-1j * np.outer(ky, y)), along_x)

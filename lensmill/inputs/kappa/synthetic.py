@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lensmill import seeds
-from lensmill.arrays import read_only
+from lensmill.arrays import product, read_only
 from lensmill.datasets.producers import NumberedProducer
 from lensmill.inputs.kappa.settings import SyntheticHalos
 from lensmill.records.kinds import KappaMap
@@ -61,4 +61,4 @@ def _mottling(pixels: int, rng: np.random.Generator) -> NDArray[np.float32]:
     knots = 32
     distance = np.linspace(0, knots - 1, pixels)[:, None] - np.arange(knots)
     weights = np.exp(-(distance**2) / 0.8).astype(np.float32)
-    return np.exp(0.035 * weights @ rng.standard_normal((knots, knots), dtype=np.float32) @ weights.T)
+    return np.exp(product(0.035 * weights, rng.standard_normal((knots, knots), dtype=np.float32), weights.T))
