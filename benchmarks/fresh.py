@@ -40,7 +40,7 @@ def run(folder: Path, rounds: int) -> None:
             [[rate for each in contenders for rate in _rates(each)] for _ in range(2 * rounds + 1)]
         )
     require_agreement(records, np.load(folder / "caustics.npy")[..., None])
-    report("caustics at its best settings: images a second", theirs)
+    report("caustics at its best batch size: images a second", theirs)
     report("a Simulator through torch_dataset and 2 workers", ours)
     report("  against caustics", ours / theirs, "×", least=8)
     report("the same examples from GZIP files", stored)

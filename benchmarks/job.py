@@ -72,7 +72,7 @@ def run(folder: Path, rounds: int) -> None:
             )
     report("two bare loops against one, for comparison", found["bare scaling"], "×")
     report(
-        "Beam's share, against bare loops on both cores",
+        "the share of Beam and the kernel, against bare loops",
         100 * (1 - found["bare"] / found[CASES[0]]),
         "%",
         most=15,

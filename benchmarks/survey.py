@@ -35,7 +35,7 @@ def plain_scenes(name: str, folder: Path) -> tuple[dict[str, Any], list[Truth], 
     np.save(folder / "star.npy", _star(load_recipe(name).as_json()["survey"]))
     stamps = {"kind": "synthetic", "count": 200, "pixels": 96, "half_light_radius": 0.3, "peak_to_noise": 300}
     recipe = load_recipe(name, count=COUNT, splits=None, selection=None, galaxies=stamps).as_json()
-    recipe["survey"] |= dict.fromkeys(SKY) | {"supersampling": 2, "store": ["source"]}
+    recipe["survey"] |= dict.fromkeys(SKY) | {"supersampling": 2, "store": ["source", "arcs"]}
     for band in recipe["survey"]["bands"]:
         band.update(psf={"kind": "images", "path": str(folder / "star.npy")}, sky=22)
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
@@ -46,10 +46,16 @@ def plain_scenes(name: str, folder: Path) -> tuple[dict[str, Any], list[Truth], 
 
 
 def require_agreement(records: Sequence[SurveyImage], noiseless: Iterable[np.ndarray]) -> None:
-    """A peer's noiseless images must leave of ours little but the noise."""
-    pairs = zip(records, noiseless, strict=True)
-    residual = np.median([np.median(abs(a.image - b) / np.sqrt(a.variance)) / 0.6745 for a, b in pairs])
-    require(residual < 1.2, f"the images differ by {residual:.2f} times their noise")
+    """A peer's noiseless images must leave of ours little but the noise, also where the arcs are."""
+    residuals, missing = [], []
+    for ours, theirs in zip(records, noiseless, strict=True):
+        residual, arcs = (
+            (each / np.sqrt(ours.variance)).ravel() for each in (ours.image - theirs, ours.arcs)
+        )
+        residuals.append(np.median(abs(residual)) / 0.6745)
+        missing.append(abs(residual @ arcs) / (arcs @ arcs))
+    require(np.median(residuals) < 1.2, f"the images differ by {np.median(residuals):.2f} times their noise")
+    require(np.median(missing) < 0.15, f"the arcs differ by {np.median(missing):.0%}")
 
 
 def _compare(name: str, folder: Path, rounds: int) -> None:

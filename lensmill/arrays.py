@@ -17,7 +17,16 @@ MASK_LEVEL = 1e20
 """No measurement is this large in any unit. Programs write such values, as -1e30, where data are missing."""
 
 _BLAS_LOCK = threading.Lock()
-_KERNEL_OPTIONS = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": {"contract"}}
+_KERNEL_OPTIONS = {
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "forceinline": True,
+}
+"""A kernel that another calls must become a part of it. Otherwise it has several copies, which may round
+differently, and the one that runs depends on what was loaded first.
+"""
 
 
 def read_only(array: ArrayLike) -> Image:
@@ -77,10 +86,10 @@ def _compiled(function: F, options: dict[str, Any]) -> F:
 
 
 def inlined(function: F) -> F:
-    """Compiles a helper that only kernels call, and that becomes a part of them. It can make no array."""
+    """Compiles a helper that only kernels call. It can make no array."""
     import numba
 
-    options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+    options = {"no_cpython_wrapper": True, "_nrt": False}
     return cast(F, numba.njit(**options, **_KERNEL_OPTIONS)(function))
 
 

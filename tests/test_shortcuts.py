@@ -1,17 +1,23 @@
 """What is left out or interpolated to save time, against the plain computation of every subpixel."""
 
+import contextlib
 import math
+import os
+import subprocess
+import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from lensmill import Simulator
+from lensmill.errors import SettingsError
 from lensmill.physics.canvas import WHOLE_FLUX, Canvas
 from lensmill.physics.cosmology import Planes
 from lensmill.physics.disks import add_ring, add_spiral
 from lensmill.physics.grid import Ellipse, Grid
-from lensmill.physics.lights import Sersic
+from lensmill.physics.lights import Clumpy, Sersic
 from lensmill.physics.masses.power_law import PowerLaw, joint_deflector
 from lensmill.physics.masses.shear import Shear
 from lensmill.physics.masses.sheet import Sheet
@@ -127,3 +133,49 @@ def test_a_built_in_recipes_light_is_within_a_tenth_of_the_noise_of_the_plain_on
             plain = noiseless(scene, exposure)
         worst.append((abs(found - plain) / renderer.camera.pixel_variance(plain, exposure) ** 0.5).max())
     assert 0 < max(worst) < 0.1
+
+
+def test_a_bright_galaxys_outskirts_are_judged_by_the_noise():
+    light = Sersic(index=1.5, radius=1.2, axis_ratio=0.7, angle=20, x=0.31, magnitudes={})
+    expected, is_near, level = plain_sersic(light, GRID)
+    errors = abs(drawn(light, GRID, unseen=1e-7 * level) - expected) - 1e-5 * expected
+    assert errors[~is_near].max() < 2e-7 * level
+
+
+@pytest.mark.parametrize("far", [1e30, 1e308])
+def test_absurd_lights_are_drawn_or_refused(far):
+    simulator = Simulator("euclid")
+    scene, common = simulator.scene(0), {"magnitudes": {"VIS": 20}, "index": 1}
+    for sizes in ({"x": far, "radius": far}, {"x": -far, "radius": 1e-3}, {"y": far, "radius": 1}):
+        for light in (Sersic(**sizes, **common), Clumpy(clumps=2, clump_share=0.5, **sizes, **common)):
+            with contextlib.suppress(SettingsError):
+                assert np.isfinite(simulator.render(replace(scene, lights=[light])).image).all()
+    with pytest.raises(SettingsError, match="too bright"):
+        simulator.render(replace(scene, conditions=replace(scene.conditions, calibration={"VIS": -far})))
+
+
+def test_a_portrait_may_have_any_type_and_order():
+    class Doubled(Sersic):
+        def portrait(self, side, subpixel):
+            return np.asfortranarray(super().portrait(side, subpixel), float)
+
+    simulator, shape = Simulator("euclid"), {"index": 1, "radius": 0.2, "x": 0.1, "magnitudes": {"VIS": 23}}
+    scene = next(each for each in map(simulator.scene, range(50)) if each.sources)
+    plain, doubled = (simulator.render(replace(scene, sources=[kind(**shape)])) for kind in (Sersic, Doubled))
+    assert plain == doubled
+
+
+def test_records_do_not_depend_on_whether_the_kernels_were_compiled_or_loaded(tmp_path):
+    """The second process also loads them in another order."""
+    program = """
+import hashlib, sys, lensmill
+made = {name: lensmill.Simulator(name, count=40, splits=None) for name in sys.argv[1:]}
+found = {name: b"".join(record.to_bytes() for record in each) for name, each in made.items()}
+print([hashlib.md5(found[name]).hexdigest() for name in sorted(found)])
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    compiled, loaded = (
+        subprocess.check_output([sys.executable, "-c", program, *names], env=environment)
+        for names in (["demo", "euclid", "cfhtls"], ["cfhtls", "euclid", "demo"])
+    )
+    assert compiled == loaded and list(tmp_path.glob("**/*.nbi"))

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 BATCH, COUNT = 64, 4096
+_PASSES, _PATIENCE = 4, 300
 Rate = Callable[[], float]
 
 
@@ -60,22 +61,25 @@ def caustics(folder: Path) -> list[Rate]:
         )
         return torch.cat([render(batch, is_noisy) for batch in batches])
 
-    def work(size: int, threads: int, seconds: Any) -> None:
+    def work(size: int, threads: int, start: Any, seconds: Any) -> None:
         torch.set_num_threads(threads)
         images(size)
+        start.wait(_PATIENCE)
         began = time.perf_counter()
-        images(size), images(size)
-        seconds.put((time.perf_counter() - began) / 2)
+        for _ in range(_PASSES):
+            images(size)
+        seconds.put((time.perf_counter() - began) / _PASSES)
 
     def rate(size: int, processes: int) -> float:
         context = torch.multiprocessing.get_context("fork")
-        seconds = context.Queue()
+        start, seconds = context.Barrier(processes), context.Queue()
         workers = [
-            context.Process(target=work, args=(size, 2 // processes, seconds)) for _ in range(processes)
+            context.Process(target=work, args=(size, 2 // processes, start, seconds))
+            for _ in range(processes)
         ]
         for worker in workers:
             worker.start()
-        total = sum(count / seconds.get() for _ in workers)
+        total = sum(count / seconds.get(timeout=_PATIENCE) for _ in workers)
         for worker in workers:
             worker.join()
         return total

@@ -46,11 +46,14 @@ def add_image(planes: Image, image: Image, top: int, left: int, rates: PerBand) 
 @inlined
 def span(place: float, reach: float, side: int) -> tuple[int, int]:
     """The first of the subpixels along one axis that lie within `reach` of a place, and their end."""
+    if not place - reach <= place + reach:  # NaN is no index.
+        return 0, 0
     return int(min(max(place - reach, 0), side)), int(min(max(place + reach + 2, 0), side))
 
 
 @inlined
 def around_cusp(place: float, side: int) -> range:
     """The subpixels along one axis that are averaged."""
+    place = place if math.isfinite(place) else -math.inf
     low, high = max(place - CUSP_SUBPIXELS, -1), min(place + CUSP_SUBPIXELS, side)
     return range(math.floor(min(low, side)) + 1, math.ceil(max(high, 0)))

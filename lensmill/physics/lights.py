@@ -167,7 +167,7 @@ class Sersic(EllipticalLight):
 class Clumpy(Sersic):
     """A Sérsic profile that has the share `clump_share` of its light in `clumps` knots, which `seed` fixes.
 
-    They lie as its own light does, and each has a fifth of its radius.
+    They lie as its own light does, and each has a fifth of its radius. `truncation` does not cut them.
     """
 
     clumps: int

@@ -27,8 +27,8 @@ _DEEPEST = 30 / math.log(2)
 """A profile ends where it has fallen by this power of 2, lest its values become denormal and slow."""
 _LOG_DEEPEST = np.float32(math.log2(_DEEPEST))
 _STRETCH = 1024
-_THINNEST, _FINEST = 3, 1e-5
-"""The least minor axis whose outskirts are interpolated; the least tolerance, over the half-light level."""
+_THINNEST, _FINEST = 3, 1e-6
+"""The least minor axis to interpolate; without noise, the error over the half-light level."""
 _COMPACT, _COMPACT_REACH, _COMPACT_UNSEEN = 0.5, 40, 1e-9
 """Samples misjudge the flux of a profile whose radius is below the first, so it is summed to the second."""
 
@@ -88,10 +88,10 @@ def add_sersic(
         box = _box(centre, form, farthest, truncation * radius / ratio**0.5 + 2, planes.shape[1])
         if smooth.area(box) >= smooth.LEAST_AREA and radius * ratio**0.5 >= _THINNEST:
             box = _add_outskirts(
-                planes, rates, max(least, _FINEST * peak * math.exp(-b)), centre, form, law, box
+                planes, rates, least or _FINEST * peak * math.exp(-b), centre, form, law, box
             )
         _draw(planes, rates, centre, form, law, farthest, box)
-    elif max(abs(centre.real), abs(centre.imag)) < len(planes[0]) + _COMPACT_REACH:
+    elif abs(centre.real) + abs(centre.imag) < 2 * (len(planes[0]) + _COMPACT_REACH):
         top, left = round(centre.imag) - _COMPACT_REACH, round(centre.real) - _COMPACT_REACH
         alone = np.zeros((1, 2 * _COMPACT_REACH + 1, 2 * _COMPACT_REACH + 1), np.float32)
         place, farthest = centre - complex(left, top), _isophote(law, _COMPACT_UNSEEN)

@@ -1,7 +1,6 @@
 """The `cuts` of a recipe that has a `survey`."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 from pydantic import Field, model_validator
@@ -21,6 +20,7 @@ _LIMITS = (
     "min_signal_to_noise",
     "min_contrast",
 )
+_PARTED_LIMITS = [(name, name.partition("_")) for name in _LIMITS]
 
 
 class SurveyCuts(Settings):
@@ -56,14 +56,8 @@ class SurveyCuts(Settings):
 
     def failed_by(self, truth: Mapping[str, Any]) -> str | None:
         """The first cut that a candidate fails, of those that its truth so far decides."""
-        for name, column, is_least, limit in self._limits:
-            if column in truth and (truth[column] < limit if is_least else truth[column] > limit):
+        for name, (side, _, column) in _PARTED_LIMITS:
+            limit = getattr(self, name) if column in truth else None
+            if limit is not None and (truth[column] < limit if side == "min" else truth[column] > limit):
                 return name
         return "resolved" if self.resolved and truth.get("resolved") is False else None
-
-    @cached_property
-    def _limits(self) -> list[tuple[str, str, bool, float]]:
-        given = (name for name in _LIMITS if getattr(self, name) is not None)
-        return [
-            (name, name.partition("_")[2], name.startswith("min_"), getattr(self, name)) for name in given
-        ]

@@ -143,17 +143,17 @@ class Camera:
         """One band's numbers of an `Exposure`. A cut-out brings its own sky and read noise."""
         if not (factor := conditions.exposure_factor.get(band, 1)) > 0:
             raise SettingsError("exposure_factor must be above 0")
-        seconds, throughput = depth.seconds * factor, 10 ** (-0.4 * conditions.calibration.get(band, 0))
+        seconds, throughput = depth.seconds * factor, _flux(conditions.calibration.get(band, 0))
         if cutout:
             return seconds, 0, 0, 0, throughput
-        sky = 10 ** (0.4 * (depth.zero_point - conditions.sky[band])) + depth.dark
+        sky = _flux(conditions.sky[band] - depth.zero_point) + depth.dark
         detector, read = self._survey.detector, depth.read_variance * factor
         if detector and detector.saturation and sky > _FULLEST_SKY * depth.full_rate:
             raise SettingsError(
                 f"survey.bands: {band}: the sky alone fills {sky / depth.full_rate:.0%} of full_well; take "
                 "more exposures that are shorter, or set detector.saturation to false"
             )
-        return seconds, sky / seconds + read / seconds**2, sky, math.sqrt(read), throughput
+        return seconds, (sky + read / seconds) / seconds, sky, math.sqrt(read), throughput
 
     def unseen(self, exposure: Exposure) -> PerBand:
         """The light in a subpixel below which a galaxy's outskirts need not be drawn."""
@@ -262,6 +262,11 @@ class Camera:
         if not (self._survey.background and 0 <= cutout.number < len(self._cutouts)):
             raise SettingsError(f"the recipe has no background cut-out number {cutout.number}")
         return self._cutouts[cutout.number].turned(*cutout[1:])
+
+
+def _flux(magnitude: float) -> float:
+    """It stays finite, so that an absurd scene is refused as too bright."""
+    return 10 ** min(-0.4 * magnitude, 30)
 
 
 def _masks(exposure: Exposure) -> list[Artefact]:

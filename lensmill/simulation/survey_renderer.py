@@ -174,7 +174,8 @@ class SurveyRenderer:
     def _portrait(self, source: Light, zoom: int) -> Image:
         """No larger than the galaxy, so most rays miss it cheaply. The stored one has the same middle."""
         stored, pixel = self._survey.source.pixels, self.grid.subpixel / zoom
-        return source.portrait(stored + 2 * math.ceil(source.reach(pixel) / pixel + 3 - stored / 2), pixel)
+        side = stored + 2 * math.ceil(source.reach(pixel) / pixel + 3 - stored / 2)
+        return np.ascontiguousarray(source.portrait(side, pixel), np.float32)
 
     def arc_light(self, arcs: Sequence[Arcs | Points], exposure: Exposure) -> Image:
         """The lensed sources through the PSFs, in pixels."""

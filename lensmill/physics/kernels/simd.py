@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.errors import TypingError
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
@@ -36,6 +37,11 @@ _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 
 
+def _require_floats(*arrays: Any) -> None:
+    if any(array.dtype != types.float32 for array in arrays):
+        raise TypingError("lanes hold float32")
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [values[1]])
@@ -44,6 +50,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     """The lanes at `index`. Nothing checks the bounds."""
+    _require_floats(array)
     return _lanes(array, types.intp), lambda *call: call[1].load(_address(*call), align=4)
 
 
@@ -55,6 +62,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
         return context.get_dummy_value()
 
+    _require_floats(array)
     return types.none(array, types.intp, _lanes), lower
 
 
@@ -66,6 +74,7 @@ def load_from(_: Any, array: Any, start: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, values[0]).data
         return builder.load(builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer()), align=4)
 
+    _require_floats(array)
     return _lanes(array, types.intp), lower
 
 
@@ -82,6 +91,7 @@ def along(_: Any, line: Any, start: Any) -> Any:
         )
         return builder.select(is_reversed, _shuffled(builder, lanes, lanes, list(range(LANES))[::-1]), lanes)
 
+    _require_floats(line)
     return _lanes(line, types.intp), lower
 
 
@@ -116,6 +126,7 @@ def interpolated(_: Any, image: Any, x: Any, y: Any) -> Any:
             builder.store(builder.select(are_inside, _blended(builder, upper, lower, down), zeros), result)
         return builder.load(result)
 
+    _require_floats(image)
     return (_lanes(image, _lanes, _lanes), lower) if image.layout == "C" else None
 
 
@@ -166,6 +177,7 @@ def transpose(_: Any, source: Any, start: Any, target: Any, target_start: Any) -
             builder.store(value, builder.gep(target, [_INDEX(2 * row)]), align=4)
         return context.get_dummy_value()
 
+    _require_floats(source, target)
     return types.none(source, types.intp, target, types.intp), lower
 
 
